@@ -1,0 +1,37 @@
+# Needs Python 3.11 or later. uv is installed into .uv, and the project into .venv.
+PYTHON ?= python3
+UV := .uv/bin/uv
+BIN := .venv/bin
+
+.PHONY: install demo run test lint wheel-check bench
+
+install: .venv/.installed
+
+$(UV):
+	$(PYTHON) -m venv .uv
+	.uv/bin/pip install --quiet uv==0.14.0
+
+.venv/.installed: pyproject.toml uv.lock | $(UV)
+	$(UV) sync --quiet --locked --all-extras --python .uv/bin/python
+	touch $@
+
+demo: install
+	$(BIN)/medledger demo
+
+run: install
+	$(BIN)/medledger serve $(ARGS)
+
+test: install
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+wheel-check: install
+	UV=$(abspath $(UV)) bash .ci/wheel-check
+
+bench: install
+	$(BIN)/python -m benchmarks.run $(ARGS)

@@ -1,0 +1,129 @@
+"""Canonical JSON (docs/format.md), and the strict parser that feeds it.
+
+orjson does the work whenever a few substring tests show that its answer is the right one. The
+standard library takes the rest, and explains every refusal.
+"""
+
+import hashlib
+import json
+import math
+import re
+from typing import Any, TypeAlias
+
+import orjson
+
+from medledger.schemas.refusals import InvalidError, MalformedError
+
+Document: TypeAlias = dict[str, Any]
+
+_WHOLE_NUMBERS = range(-(2**63), 2**64)
+_STRICT = orjson.OPT_SORT_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
+# Floats that orjson spells otherwise than the canonical form: 3.0, 0.00001, 1e-7 and 1e+16.
+_ODD_FRACTION = re.compile(rb"\.0(?:[,\]}]|000|$)")
+_EXPONENT = re.compile(rb"e[-+][0-9]+(?:[,\]}]|$)")
+
+
+def canonical_json(value: Any) -> bytes:
+    """The one spelling of `value`. Raises InvalidError if JSON cannot hold it exactly."""
+    try:
+        text = orjson.dumps(value, option=_STRICT)
+    except orjson.JSONEncodeError:
+        return _spell_out(value)
+    if not text.isascii() or b"\x7f" in text or _ODD_FRACTION.search(text) or _has_exponent(text):
+        return _spell_out(value)
+    if b"null" in text and orjson.loads(text) != value:  # orjson writes NaN as null
+        return _spell_out(value)
+    return text
+
+
+def digest_of(value: Any) -> str:
+    """The SHA-256 of the canonical form, in hex: a document's identity."""
+    return hashlib.sha256(canonical_json(value)).hexdigest()
+
+
+def parse_json(data: bytes) -> Any:
+    """Parse UTF-8 JSON, refusing whatever has no canonical form."""
+    try:
+        value = orjson.loads(data)
+        echo = orjson.dumps(value)
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+        return _parse_carefully(data)
+    # orjson keeps the last of two equal keys, and the lost member takes its colon with it. An
+    # escaped colon could make up the count. A huge integer comes back as a float.
+    if echo.count(b":") != data.count(b":") or b"\\u003" in data or _has_exponent(echo):
+        return _parse_carefully(data)
+    return value
+
+
+def join_field(parent: str, step: str | int) -> str:
+    """Extend a field's name, as in `computed.evaluations[0].task`."""
+    if isinstance(step, int):
+        return f"{parent}[{step}]"
+    step = step.encode(errors="backslashreplace").decode()[:80]
+    return f"{parent}.{step}" if parent else step
+
+
+def _has_exponent(text: bytes) -> bool:
+    return (b"-" in text or b"+" in text) and _EXPONENT.search(text) is not None
+
+
+def _spell_out(value: Any) -> bytes:
+    return json.dumps(_narrow(value, ""), sort_keys=True, separators=(",", ":")).encode()
+
+
+def _narrow(value: Any, field: str) -> Any:
+    """Copy `value` with its integral floats as integers."""
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, str):
+        return _whole_text(value, field)
+    if isinstance(value, int | float):
+        return _exact_number(value, field)
+    if isinstance(value, list | tuple):
+        return [_narrow(item, join_field(field, at)) for at, item in enumerate(value)]
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {_whole_text(k, field): _narrow(v, join_field(field, k)) for k, v in value.items()}
+    raise InvalidError(f"JSON cannot hold this {type(value).__name__}", field=field)
+
+
+def _whole_text(text: str, field: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise InvalidError("the text holds a lone surrogate", field=field) from None
+    return text
+
+
+def _exact_number(number: float, field: str) -> float:
+    if isinstance(number, float) and not math.isfinite(number):
+        raise InvalidError("NaN and infinities are not JSON; write null", field=field)
+    if number != int(number):
+        return number
+    if int(number) not in _WHOLE_NUMBERS:
+        raise InvalidError("a whole number must fit in 64 bits", field=field)
+    return int(number)
+
+
+def _parse_carefully(data: bytes) -> Any:
+    try:
+        value = json.loads(data.decode("utf-8-sig"), object_pairs_hook=_without_duplicates)
+        _narrow(value, "")
+    except UnicodeDecodeError as error:
+        raise MalformedError(f"not UTF-8 at byte {error.start}; save it as UTF-8") from None
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise MalformedError(f"not JSON at {place}: {error.msg}") from None
+    except ValueError:
+        raise InvalidError("a whole number must fit in 64 bits") from None
+    except RecursionError:
+        raise InvalidError("the JSON is nested too deeply") from None
+    return value
+
+
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> Document:
+    members: Document = {}
+    for key, value in pairs:
+        if key in members:
+            raise InvalidError("the key appears twice in one object", field=join_field("", key))
+        members[key] = value
+    return members

@@ -1,0 +1,24 @@
+"""Every published schema, by the name under which it is served."""
+
+from medledger.schemas.decision import DECISION, DECISION_SUBMISSION, INFERENCE_ENVELOPE
+from medledger.schemas.evaluation import RESULT_RECORD
+from medledger.schemas.events import EVENTS
+from medledger.schemas.passport import PASSPORT, PASSPORT_V1
+from medledger.schemas.refusals import NotFoundError
+from medledger.schemas.validation import Schema
+
+SCHEMAS = {
+    "result-record": RESULT_RECORD,
+    "passport-v0.1": PASSPORT_V1,
+    "passport-v0.2": PASSPORT,
+    "decision": DECISION,
+    "decision-submission": DECISION_SUBMISSION,
+    "envelope-v0.1": INFERENCE_ENVELOPE,
+    **EVENTS,
+}
+
+
+def schema_named(name: str) -> Schema:
+    if name not in SCHEMAS:
+        raise NotFoundError(f"the schemas are {', '.join(SCHEMAS)}")
+    return SCHEMAS[name]

@@ -1,0 +1,99 @@
+"""The payload of each type of event. docs/format.md says what they mean."""
+
+from medledger.schemas.decision import DECISION, DECISION_GROUNDS
+from medledger.schemas.evaluation import RESULT_RECORD
+from medledger.schemas.passport import PASSPORT
+from medledger.schemas.shapes import (
+    DATE_TIME,
+    FILLED,
+    FLAG,
+    NAME,
+    NATURAL,
+    NUMBER,
+    REASON,
+    SHA256,
+    TEXT,
+    closed_object,
+    hex_digits,
+    list_of,
+    one_of,
+    or_null,
+)
+from medledger.schemas.validation import Schema
+
+RULES_VERSION = 1
+ROLES = ("admin", "evaluator", "issuer", "host", "board", "auditor", "scheduler")
+
+_ID = hex_digits(12)
+_GRANT = {"actor": _ID, "name": NAME, "role": one_of(*ROLES)}
+_FINDINGS = list_of(closed_object({"code": NAME, "detail": TEXT}))
+_PASSPORT_CHANGE = closed_object({"sha256": SHA256, "reason": REASON, "effective_utc": DATE_TIME})
+_CONFIRMATION = {"by": one_of("admin", "authority"), "reason": REASON}
+
+_PAYLOADS = {
+    "ledger.created": closed_object(
+        {
+            "origin": NAME,
+            "verifier_key": FILLED,
+            "anchoring": closed_object({"max_delay_seconds": NATURAL}),
+            "rules_version": NATURAL,
+        },
+        {"simulated": FLAG},
+    ),
+    "operator.enrolled": closed_object(_GRANT),
+    "token.granted": closed_object(
+        {**_GRANT, "token_id": _ID, "token_sha256": SHA256, "expires_utc": or_null(DATE_TIME)}
+    ),
+    "token.revoked": closed_object({"token_id": _ID, "reason": or_null(REASON)}),
+    "issuer.registered": closed_object({"name": NAME, "public_key_b64": FILLED}),
+    "evaluation.recorded": closed_object(
+        {
+            "sha256": SHA256,
+            "record": RESULT_RECORD.shape,
+            "derived": closed_object(
+                {"weighting": or_null(NAME), "index": or_null(NUMBER), "coverage": or_null(NUMBER)}
+            ),
+            "findings": _FINDINGS,
+        }
+    ),
+    "passport.issued": closed_object(
+        {
+            "sha256": SHA256,
+            "passport": PASSPORT.shape,
+            "issuer": NAME,
+            "rests_on": closed_object(
+                {"spec_versions": list_of(TEXT), "generations": list_of(TEXT)}
+            ),
+            "findings": _FINDINGS,
+        }
+    ),
+    "passport.suspended": _PASSPORT_CHANGE,
+    "passport.reinstated": _PASSPORT_CHANGE,
+    "passport.revoked": _PASSPORT_CHANGE,
+    "passport.expired": _PASSPORT_CHANGE,
+    "decision.recorded": closed_object(
+        {"decision": DECISION.shape, "findings": _FINDINGS},
+        {
+            **DECISION_GROUNDS,
+            "attachment": SHA256,
+            "retry": closed_object({"key": NAME, "count": NATURAL, "sha256": SHA256}),
+        },
+    ),
+    "anchor.recorded": closed_object(
+        {
+            "authority": NAME,
+            "self_issued": FLAG,
+            "checkpoint": FILLED,
+            "reply_b64": FILLED,
+            "time_utc": DATE_TIME,
+        }
+    ),
+    "clock.confirmed": closed_object(_CONFIRMATION),
+    "clock.corrected": closed_object({**_CONFIRMATION, "first_seq": NATURAL, "last_seq": NATURAL}),
+}
+
+EVENTS = {name: Schema(name, shape) for name, shape in _PAYLOADS.items()}
+
+RECEIPT = Schema(
+    "Receipt", closed_object({"v": one_of(1), "entry": TEXT, "payload_line": TEXT, "proof": TEXT})
+)

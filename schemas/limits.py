@@ -1,0 +1,47 @@
+"""How large and how deep a JSON body may be, checked piece by piece as it arrives."""
+
+from itertools import accumulate
+
+from medledger.schemas.refusals import InvalidError, TooLargeError
+
+MAX_BODY_BYTES = 8 * 1024 * 1024
+MAX_DOCUMENT_BYTES = 1024 * 1024
+MAX_DEPTH = 64
+MAX_BATCH = 10_000
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+
+
+def check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise TooLargeError(f"a body may hold {MAX_BODY_BYTES:,} bytes at most")
+
+
+class BodyGauge:
+    """Refuses a body at the first piece that takes it past a limit, before any of it is parsed."""
+
+    def __init__(self) -> None:
+        self._size = 0
+        self._depth = 0
+        self._in_string = False
+        self._open_escape = b""
+
+    def feed(self, piece: bytes) -> None:
+        self._size += len(piece)
+        check_size(self._size)
+        depths = list(accumulate(self._steps(piece), initial=self._depth))
+        if max(depths) > MAX_DEPTH:
+            raise InvalidError(f"JSON may be nested {MAX_DEPTH} levels deep at most")
+        self._depth = depths[-1]
+
+    def _steps(self, piece: bytes) -> memoryview:
+        """+1 or -1 for each bracket that stands outside a string."""
+        piece = self._open_escape + piece
+        if b"\\" in piece:
+            piece = piece.replace(b"\\\\", b"").replace(b'\\"', b"")
+            self._open_escape = b"\\" if piece.endswith(b"\\") else b""
+        stretches = piece.translate(_AS_STEPS, _NOT_STRUCTURE).replace(b'""', b"").split(b'"')
+        outside = b"".join(stretches[self._in_string :: 2])
+        self._in_string ^= len(stretches) % 2 == 0
+        return memoryview(outside).cast("b")

@@ -1,0 +1,62 @@
+"""The reasons for which a request is turned away. A refusal always means that nothing was written.
+
+Each carries the HTTP status that names its kind, so that every way in reports it alike.
+"""
+
+from typing import Any, ClassVar
+
+
+class RefusalError(Exception):
+    status: ClassVar[int] = 400
+    title: ClassVar[str] = "Refused"
+
+    def __init__(self, reason: str, *, field: str | None = None) -> None:
+        super().__init__(f"{field}: {reason}" if field else reason)
+        self.reason = reason
+        self.field = field
+
+    def problem(self) -> dict[str, Any]:
+        """This refusal as an RFC 9457 problem document."""
+        named = {"field": self.field} if self.field else {}
+        return {"title": self.title, "status": self.status, "detail": str(self), **named}
+
+
+class MalformedError(RefusalError):
+    title = "Not readable"
+
+
+class UnauthenticatedError(RefusalError):
+    status = 401
+    title = "No valid token"
+
+
+class ForbiddenError(RefusalError):
+    status = 403
+    title = "Not allowed for this role"
+
+
+class NotFoundError(RefusalError):
+    status = 404
+    title = "Not found"
+
+
+class ConflictError(RefusalError):
+    status = 409
+    title = "Conflicts with the ledger"
+
+
+class TooLargeError(RefusalError):
+    status = 413
+    title = "Too large"
+
+
+class InvalidError(RefusalError):
+    status = 422
+    title = "Invalid input"
+
+
+class UnavailableError(RefusalError):
+    """Try again. Alone among refusals, a commit that was cut off may have been stored."""
+
+    status = 503
+    title = "Try again later"

@@ -1,0 +1,37 @@
+"""The bodies of commands that are not themselves evidence."""
+
+from medledger.schemas.events import ROLES
+from medledger.schemas.limits import MAX_BATCH
+from medledger.schemas.shapes import (
+    ANYTHING,
+    FILLED,
+    FLAG,
+    NAME,
+    NATURAL,
+    REASON,
+    TEXT,
+    closed_object,
+    list_of,
+    one_of,
+    or_null,
+)
+from medledger.schemas.validation import Schema
+
+TOKEN_GRANT = Schema(
+    "Token grant",
+    closed_object({"name": NAME, "role": one_of(*ROLES)}, {"expires_utc": or_null(TEXT)}),
+)
+TOKEN_REVOCATION = Schema(
+    "Token revocation", closed_object({"name_or_id": NAME}, {"reason": or_null(REASON)})
+)
+ISSUER = Schema("Issuer", closed_object({"name": NAME, "public_key_b64": FILLED}))
+REASONED = Schema("Reason", closed_object({"reason": REASON}))
+ANCHOR_REPLY = Schema("Anchor reply", closed_object({"reply_b64": FILLED}))
+ANCHOR_JOB = Schema("Anchor job", closed_object({}, {"force": FLAG}))
+EXPIRY_JOB = Schema("Expiry job", closed_object({}, {"dry_run": FLAG}))
+REBUILD_JOB = Schema("Rebuild job", closed_object({}, {"check": FLAG}))
+IMPORT = Schema(
+    "Import",
+    list_of(closed_object({"document": ANYTHING}, {"occurrence": NATURAL}), at_least=1)
+    | {"maxItems": MAX_BATCH},
+)

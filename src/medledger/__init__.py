@@ -1,0 +1,1 @@
+"""An audit ledger for medical-AI evidence that anyone can verify offline."""

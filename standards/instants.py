@@ -1,0 +1,66 @@
+"""Instants, held as whole microseconds since 1970 UTC, which every database compares alike."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import TypeAlias
+
+from medledger.schemas.refusals import InvalidError
+
+Instant: TypeAlias = int
+
+SECOND = 1_000_000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_TICK = timedelta(microseconds=1)
+_FIRST = (datetime.min.replace(tzinfo=UTC) - _EPOCH) // _TICK
+_LAST = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _TICK
+
+
+def from_datetime(moment: datetime) -> Instant:
+    """A time without an offset is UTC."""
+    return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // _TICK
+
+
+def to_datetime(instant: Instant) -> datetime:
+    # An offset can carry the years 1 and 9999 out of the range that datetime holds.
+    return _EPOCH + max(_FIRST, min(instant, _LAST)) * _TICK
+
+
+def parse_instant(text: object) -> Instant | None:
+    """Read ISO 8601; None if it is anything else."""
+    if not isinstance(text, str):
+        return None
+    try:
+        return from_datetime(datetime.fromisoformat(text.upper()))  # RFC 3339 allows `t` and `z`
+    except ValueError:
+        return None
+
+
+def require_instant(text: object, field: str) -> Instant:
+    instant = parse_instant(text)
+    if instant is None:
+        raise InvalidError("must be an ISO 8601 time, such as 2026-07-31T09:00:00Z", field=field)
+    return instant
+
+
+def format_instant(instant: Instant) -> str:
+    return to_datetime(instant).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def parse_span(text: object) -> int:
+    """Read a length of time as people write one: `90` (seconds), `15m`, `24h`, `30d` or `PT15M`."""
+    match = re.fullmatch(r"(?:pt|p(?=\d+d))?(\d{1,9}(?:\.\d+)?) ?([smhd]?)", str(text).lower())
+    if not match:
+        raise InvalidError(f"{text!r} is not a length of time, such as 90s, 15m, 24h or 30d")
+    return round(float(match[1]) * {"m": MINUTE, "h": HOUR, "d": DAY}.get(match[2], SECOND))
+
+
+def format_span(span: int) -> str:
+    """A length of time for people to read, in its largest unit."""
+    for unit, name in (DAY, "days"), (HOUR, "hours"), (MINUTE, "minutes"):
+        if abs(span) >= 2 * unit:
+            return f"{round(abs(span) / unit, 1):g} {name}"
+    return f"{round(abs(span) / SECOND, 1):g} seconds"

@@ -1,0 +1,123 @@
+"""The Evidence Passport: its signature, its identity and the states of its life."""
+
+import base64
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import Any
+
+from nacl.exceptions import BadSignatureError
+from nacl.signing import SigningKey, VerifyKey
+
+from medledger.schemas.canonical import Document, canonical_json
+from medledger.schemas.refusals import InvalidError
+from medledger.standards.findings import Finding, finding
+from medledger.standards.instants import Instant, require_instant
+
+
+class Status(StrEnum):
+    ACTIVE = "active"
+    SUSPENDED = "suspended"
+    SUPERSEDED = "superseded"
+    EXPIRED = "expired"
+    REVOKED = "revoked"
+
+
+LIVE = frozenset({Status.ACTIVE, Status.SUSPENDED})
+
+# For each event: the states that it may follow, and the state that it leaves. An expired or
+# superseded passport can still be revoked, because that holds back the next of its lineage.
+TRANSITIONS: dict[str, tuple[frozenset[Status], Status]] = {
+    "passport.suspended": (frozenset({Status.ACTIVE}), Status.SUSPENDED),
+    "passport.reinstated": (frozenset({Status.SUSPENDED}), Status.ACTIVE),
+    "passport.expired": (LIVE, Status.EXPIRED),
+    "passport.revoked": (frozenset(Status) - {Status.REVOKED}, Status.REVOKED),
+}
+
+
+def status_at(recorded: Status, expiry: Instant, moment: Instant) -> Status:
+    """A passport expires on its date, whether or not a job has recorded that yet."""
+    return Status.EXPIRED if recorded in LIVE and expiry <= moment else recorded
+
+
+def signed_bytes(passport: Document) -> bytes:
+    return canonical_json({name: value for name, value in passport.items() if name != "signature"})
+
+
+def passport_sha256(passport: Document) -> str:
+    return hashlib.sha256(signed_bytes(passport)).hexdigest()
+
+
+def passport_id(passport: Document) -> str | None:
+    """The id by which decisions name a passport (Trust Runtime section 5). A re-issue keeps it."""
+    if explicit := _text(passport, "passport_id"):
+        return explicit
+    subject = passport.get("subject")
+    model = _text(subject, "model_id")
+    if model and (behaviour := _text(subject, "behaviour_version")):
+        return f"{model}@bv:{behaviour}"
+    if model and (fingerprint := _text(subject, "code_fingerprint")):
+        return f"{model}@{fingerprint}"
+    return model
+
+
+def parse_public_key(text: str, field: str) -> bytes:
+    try:
+        return bytes(VerifyKey(base64.b64decode(text.strip(), validate=True)))
+    except ValueError:
+        raise InvalidError("must be a 32-byte Ed25519 key in base64", field=field) from None
+
+
+def sign(passport: Document, key: SigningKey) -> Document:
+    signature = key.sign(signed_bytes(passport)).signature
+    return passport | {"signature": base64.b64encode(signature).decode()}
+
+
+def check_signature(passport: Document, public_key: bytes) -> None:
+    """The key must come from the verifier: the one in the passport would certify itself."""
+    try:
+        signature = base64.b64decode(passport["signature"], validate=True)
+        VerifyKey(public_key).verify(signed_bytes(passport), signature)
+    except (BadSignatureError, ValueError):
+        stated = passport["canonicalisation"]["form"][:200]
+        raise InvalidError(
+            "does not verify over the passport's canonical JSON: either the passport changed"
+            f" after signing, or its stated form ({stated!r}) is another one",
+            field="signature",
+        ) from None
+
+
+def validity(passport: Document) -> tuple[Instant, Instant]:
+    """When it was issued, and when it expires."""
+    issued = require_instant(passport["issued_utc"], "issued_utc")
+    return issued, require_instant(passport["expiry_utc"], "expiry_utc")
+
+
+def rests_on(passport: Document) -> Document:
+    """The spec versions and held-out generations whose retirement ends this passport."""
+    computed = passport["computed"]
+    versions = {passport["spec_version"], *passport.get("spec_versions", [])}
+    versions.update(item["spec_version"] for item in computed["evaluations"])
+    entries = computed["heldout"]["entries"] if computed["heldout"] else []
+    generations = {name for entry in entries if (name := _text(entry, "generation"))}
+    return {"spec_versions": sorted(versions), "generations": sorted(generations)}
+
+
+def passport_findings(passport: Document) -> Iterator[Finding]:
+    """Contradictions that a schema cannot express."""
+    issued, expiry = validity(passport)
+    if expiry <= issued:
+        yield finding("expiry_not_after_issue", "expiry_utc is not later than issued_utc")
+    tasks = Counter(item["task"] for item in passport["computed"]["evaluations"])
+    if repeated := sorted(task for task, count in tasks.items() if count > 1):
+        yield finding("duplicate_task", f"listed more than once: {', '.join(repeated)}")
+    graded = passport.get("graded_artefact")
+    if graded and graded["model_id"] != passport["subject"]["model_id"]:
+        detail = f"graded_artefact names {graded['model_id']}, which is not the subject"
+        yield finding("graded_artefact_mismatch", detail)
+
+
+def _text(block: Any, name: str) -> str | None:
+    value = block.get(name) if isinstance(block, dict) else None
+    return value if isinstance(value, str) and value else None

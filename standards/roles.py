@@ -1,0 +1,65 @@
+"""Who may do what: the one table, for the server that enforces it and the auditor who checks it."""
+
+from enum import Enum
+
+
+class Permission(Enum):
+    """Each value completes the sentence "this role may not …"."""
+
+    ADMINISTER = "manage tokens, issuers, the clock or the projections"
+    RECORD_EVALUATIONS = "record evaluations"
+    RECORD_PASSPORTS = "record passports"
+    RECORD_DECISIONS = "record decisions"
+    GOVERN = "suspend, reinstate or revoke passports"
+    ANCHOR = "anchor the log"
+    EXPIRE = "expire passports"
+    READ_EVALUATIONS = "read evaluations"
+    READ_PASSPORTS = "read passports"
+    READ_OWN_DECISIONS = "read decisions"
+    READ_LOG = "read the whole log"
+    READ_ENVELOPES = "read inference envelopes"
+    EXPORT = "export the log"
+
+
+_P = Permission
+_EVIDENCE = {_P.READ_EVALUATIONS, _P.READ_PASSPORTS}
+_HISTORY = {*_EVIDENCE, _P.READ_OWN_DECISIONS, _P.READ_LOG}
+
+PERMISSIONS: dict[str, set[Permission]] = {
+    "admin": set(Permission),
+    "evaluator": {_P.RECORD_EVALUATIONS, *_EVIDENCE},
+    "issuer": {_P.RECORD_PASSPORTS, *_EVIDENCE},
+    "host": {_P.RECORD_DECISIONS, _P.READ_PASSPORTS, _P.READ_OWN_DECISIONS, _P.READ_ENVELOPES},
+    "board": {_P.GOVERN, *_HISTORY},
+    "auditor": {_P.EXPORT, _P.READ_ENVELOPES, *_HISTORY},
+    "scheduler": {_P.ANCHOR, _P.EXPIRE},
+}
+
+# What it takes to append each type of event. An authority's word on the clock comes with an anchor.
+TO_APPEND: dict[str, Permission] = {
+    "ledger.created": _P.ADMINISTER,
+    "operator.enrolled": _P.ADMINISTER,
+    "token.granted": _P.ADMINISTER,
+    "token.revoked": _P.ADMINISTER,
+    "issuer.registered": _P.ADMINISTER,
+    "evaluation.recorded": _P.RECORD_EVALUATIONS,
+    "passport.issued": _P.RECORD_PASSPORTS,
+    "passport.suspended": _P.GOVERN,
+    "passport.reinstated": _P.GOVERN,
+    "passport.revoked": _P.GOVERN,
+    "passport.expired": _P.EXPIRE,
+    "decision.recorded": _P.RECORD_DECISIONS,
+    "anchor.recorded": _P.ANCHOR,
+    "clock.confirmed": _P.ANCHOR,
+    "clock.corrected": _P.ANCHOR,
+}
+
+_TO_READ = {"evaluation": _P.READ_EVALUATIONS, "passport": _P.READ_PASSPORTS}
+
+
+def needed_to_read(event_type: str, *, own: bool) -> Permission:
+    """What it takes to read an entry's payload. `own` says that the reader appended it."""
+    noun = event_type.partition(".")[0]
+    if noun == "decision" and own:
+        return _P.READ_OWN_DECISIONS
+    return _TO_READ.get(noun, _P.READ_LOG)
