@@ -1,0 +1,1 @@
+"""The log: its formats and proofs, its keys, its store and its one writer."""

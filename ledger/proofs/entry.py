@@ -1,0 +1,80 @@
+"""An entry and its payload line (docs/format.md).
+
+An entry's members are all short ASCII, so its canonical JSON is one template, and one pattern
+both parses it and proves it canonical.
+"""
+
+import os
+import re
+from hashlib import sha256
+from typing import NamedTuple, Self
+
+import orjson
+
+from medledger.ledger.proofs import ProofError
+from medledger.schemas.canonical import Document, canonical_json
+from medledger.standards.instants import Instant, parse_instant
+
+FORMAT_VERSION = 1
+NO_PREVIOUS = bytes(32)
+ERASED = b"-"
+
+_SALT_DIGITS = 32
+_TEMPLATE = (
+    b'{"actor":"%s","payload_hash":"%s","prev_hash":"%s","recorded_utc":"%s","seq":%d,'
+    b'"type":"%s","v":1}'
+)
+_PATTERN = re.compile(
+    r'\{"actor":"([A-Za-z0-9._:-]{1,64})","payload_hash":"([0-9a-f]{64})",'
+    r'"prev_hash":"([0-9a-f]{64})","recorded_utc":"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z)",'
+    r'"seq":(0|[1-9]\d{0,18}),"type":"([a-z_]+\.[a-z_]+)","v":1\}',
+    re.ASCII,
+)
+
+
+class Entry(NamedTuple):
+    actor: str
+    payload_hash: str
+    prev_hash: str
+    recorded_utc: str
+    seq: int
+    type: str
+
+    @classmethod
+    def parse(cls, data: bytes) -> Self:
+        if not (match := _PATTERN.fullmatch(data.decode("latin-1"))):
+            raise ProofError(f"it is not an entry of format {FORMAT_VERSION}")
+        actor, payload_hash, prev_hash, recorded_utc, seq, kind = match.groups()
+        return cls(actor, payload_hash, prev_hash, recorded_utc, int(seq), kind)
+
+    @property
+    def recorded(self) -> Instant:
+        instant = parse_instant(self.recorded_utc)
+        if instant is None:
+            raise ProofError(f"{self.recorded_utc} is not a time")
+        return instant
+
+    def commits_to(self, line: bytes) -> bool:
+        return sha256(line).hexdigest() == self.payload_hash
+
+
+def encode_entry(
+    seq: int, kind: str, actor: str, recorded_utc: str, payload_hash: str, previous: bytes
+) -> bytes:
+    texts = actor.encode(), payload_hash.encode(), previous.hex().encode(), recorded_utc.encode()
+    return _TEMPLATE % (*texts, seq, kind.encode())
+
+
+def payload_line(payload: Document) -> bytes:
+    """The salt keeps an erased payload from being guessed back from its hash."""
+    return os.urandom(_SALT_DIGITS // 2).hex().encode() + b" " + canonical_json(payload)
+
+
+def payload_of(line: bytes) -> Document:
+    try:
+        payload = orjson.loads(line[_SALT_DIGITS + 1 :])
+    except orjson.JSONDecodeError:
+        payload = None
+    if not isinstance(payload, dict) or not re.match(rb"[0-9a-f]{32} ", line):
+        raise ProofError("the payload line is not a salt and a JSON object")
+    return payload

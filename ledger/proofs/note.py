@@ -1,0 +1,118 @@
+"""C2SP signed notes with Ed25519, and the checkpoint that is the text of ours.
+
+<origin> LF <size> LF <base64 root> LF
+LF
+— <key name> <base64(key id || signature)> LF
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
+from typing import Self
+
+from nacl.exceptions import BadSignatureError
+from nacl.signing import SigningKey, VerifyKey
+
+from medledger.ledger.proofs import ProofError, decode_b64, encode_b64
+from medledger.ledger.proofs.tree import HASH_SIZE
+
+KEY_NAME = re.compile(r"[^\s+\x00-\x1f]+")
+
+_ED25519 = b"\x01"
+_MAX_SIGNATURES = 100
+_SIGNATURE_LINE = re.compile(rf"— ({KEY_NAME.pattern}) (\S+)")
+_CHECKPOINT = re.compile(r"([^\n]+)\n(0|[1-9][0-9]{0,18})\n(\S+)\n(?:[^\n]+\n)*")
+
+
+@dataclass(frozen=True)
+class VerifierKey:
+    name: str
+    public_key: bytes
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read `<name>+<key id>+<base64 key>`."""
+        parts = text.strip().split("+", 2)
+        if len(parts) != 3 or not KEY_NAME.fullmatch(parts[0]):
+            raise ProofError("a verifier key reads <name>+<8 hex digits>+<base64>")
+        typed = decode_b64(parts[2])
+        key = cls(parts[0], typed[1:])
+        if typed[:1] != _ED25519 or len(key.public_key) != 32 or key.key_id.hex() != parts[1]:
+            raise ProofError("the verifier key is not Ed25519, or does not match its own id")
+        return key
+
+    @cached_property
+    def key_id(self) -> bytes:
+        return sha256(self.name.encode() + b"\n" + _ED25519 + self.public_key).digest()[:4]
+
+    def __str__(self) -> str:
+        return f"{self.name}+{self.key_id.hex()}+{encode_b64(_ED25519 + self.public_key)}"
+
+
+class Signer:
+    """Holds the secret key out of sight: PyNaCl's own prints its seed."""
+
+    def __init__(self, name: str, seed: bytes) -> None:
+        self._key = SigningKey(seed)
+        self.verifier = VerifierKey(name, bytes(self._key.verify_key))
+
+    def sign(self, text: str) -> str:
+        signature = self.verifier.key_id + self._key.sign(text.encode()).signature
+        return f"{text}\n— {self.verifier.name} {encode_b64(signature)}\n"
+
+
+def open_note(note: str, key: VerifierKey) -> str:
+    """Return the text of a note that `key` signed. Other keys' signatures are passed over."""
+    text, signatures = _split(note)
+    own = [s[4:] for name, s in signatures if name == key.name and s[:4] == key.key_id]
+    if not own:
+        raise ProofError(f"it is not signed by the key {key.name}+{key.key_id.hex()}")
+    try:
+        for signature in own:
+            VerifyKey(key.public_key).verify(text.encode(), signature)
+    except (BadSignatureError, ValueError):
+        raise ProofError("its signature does not verify") from None
+    return text
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    origin: str
+    size: int
+    root: bytes
+
+    @classmethod
+    def open(cls, note: str, key: VerifierKey) -> Self:
+        open_note(note, key)
+        checkpoint = cls.unverified(note)
+        if checkpoint.origin != key.name:
+            raise ProofError(f"it is a checkpoint of {checkpoint.origin}, not of {key.name}")
+        return checkpoint
+
+    @classmethod
+    def unverified(cls, note: str) -> Self:
+        """What a note claims, whoever signed it."""
+        match = _CHECKPOINT.fullmatch(_split(note)[0])
+        if not match or len(root := decode_b64(match[3])) != HASH_SIZE:
+            raise ProofError("its text is not an origin, a size and a root")
+        return cls(match[1], int(match[2]), root)
+
+    def signed_by(self, signer: Signer) -> str:
+        return signer.sign(f"{self.origin}\n{self.size}\n{encode_b64(self.root)}\n")
+
+
+def _split(note: str) -> tuple[str, list[tuple[str, bytes]]]:
+    text, _, block = note.rpartition("\n\n")
+    lines = block.removesuffix("\n").split("\n")
+    malformed = ProofError("it is not a signed note")
+    if not text or not block.endswith("\n") or len(lines) > _MAX_SIGNATURES:
+        raise malformed
+    if re.search(r"[\x00-\x09\x0b-\x1f\ud800-\udfff]", note):
+        raise malformed
+    signatures = []
+    for line in lines:
+        if not (match := _SIGNATURE_LINE.fullmatch(line)):
+            raise malformed
+        signatures.append((match[1], decode_b64(match[2])))
+    return text + "\n", signatures

@@ -1,0 +1,158 @@
+"""The Merkle tree of RFC 6962 section 2.1, with its inclusion and consistency proofs.
+
+A node (height, index) is the root of the complete subtree over leaves index * 2**height up to,
+but not including, (index + 1) * 2**height. A proof is a list of spans of leaves, each replaced by
+its root; prover and checker share the functions that list those spans.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from hashlib import sha256
+from typing import TypeAlias
+
+from medledger.ledger.proofs import ProofError
+
+HASH_SIZE = 32
+EMPTY_ROOT = sha256().digest()
+
+Node: TypeAlias = tuple[int, int]
+NodeReader: TypeAlias = Callable[[Collection[Node]], Mapping[Node, bytes]]
+_Span: TypeAlias = tuple[int, int]
+
+
+def leaf_hash(entry: bytes) -> bytes:
+    return sha256(b"\x00" + entry).digest()
+
+
+def node_hash(left: bytes, right: bytes) -> bytes:
+    return sha256(b"\x01" + left + right).digest()
+
+
+def parents_of(row: Sequence[bytes]) -> list[bytes]:
+    """The row above. A last hash without a sibling is left out."""
+    pairs = zip(row[::2], row[1::2], strict=False)
+    return [sha256(b"\x01" + left + right).digest() for left, right in pairs]
+
+
+def root_of(row: Sequence[bytes]) -> bytes:
+    """The root over a row of hashes of one height."""
+    while len(row) > 1:
+        row = parents_of(row) + ([row[-1]] if len(row) % 2 else [])
+    return row[0] if row else EMPTY_ROOT
+
+
+def subtrees(start: int, end: int) -> list[Node]:
+    """The complete subtrees that make up a span, from the left. `start` must begin the first."""
+    nodes = []
+    while start < end:
+        height = (end - start).bit_length() - 1
+        nodes.append((height, start >> height))
+        start += 1 << height
+    return nodes
+
+
+def fold(hashes: Sequence[bytes]) -> bytes:
+    """The root over the hashes of `subtrees`."""
+    root = hashes[-1] if hashes else EMPTY_ROOT
+    for left in reversed(hashes[:-1]):
+        root = node_hash(left, root)
+    return root
+
+
+def root_at(size: int, read: NodeReader) -> bytes:
+    return _roots([(0, size)], read)[0]
+
+
+class Frontier:
+    """The right edge of a tree: all that it takes to append leaves and to know the root."""
+
+    def __init__(self, size: int = 0, nodes: Mapping[Node, bytes] | None = None) -> None:
+        self.size = size
+        self.nodes = {node: (nodes or {})[node] for node in subtrees(0, size)}
+
+    def root(self) -> bytes:
+        return fold(list(self.nodes.values()))
+
+    def grow(self, leaves: Sequence[bytes]) -> dict[Node, bytes]:
+        """Append leaves, and return every node that they complete."""
+        fresh: dict[Node, bytes] = {}
+        height, first, row = 0, self.size, list(leaves)
+        while row:
+            fresh.update({(height, index): value for index, value in enumerate(row, first)})
+            if first % 2:
+                row.insert(0, self.nodes[height, first - 1])
+            height, first, row = height + 1, first // 2, parents_of(row)
+        self.size += len(leaves)
+        self.nodes = {n: fresh.get(n) or self.nodes[n] for n in subtrees(0, self.size)}
+        return fresh
+
+
+def prove_inclusion(index: int, size: int, read: NodeReader) -> list[bytes]:
+    return _roots(_siblings(0, index, size), read)
+
+
+def check_inclusion(
+    leaf: bytes, index: int, size: int, proof: Sequence[bytes], root: bytes
+) -> None:
+    if not 0 <= index < size:
+        raise ProofError(f"a tree of {size} entries has no entry {index}")
+    if len(leaf) != HASH_SIZE:
+        raise ProofError("the leaf is not a SHA-256 hash")
+    reached = leaf
+    for (start, _), sibling in _paired(_siblings(0, index, size), proof):
+        reached = node_hash(sibling, reached) if start < index else node_hash(reached, sibling)
+    if reached != root:
+        raise ProofError(f"the proof does not lead from entry {index} to the root")
+
+
+def prove_consistency(old_size: int, size: int, read: NodeReader) -> list[bytes]:
+    return _roots(_consistency_spans(old_size, size), read)
+
+
+def check_consistency(
+    old_size: int, old_root: bytes, size: int, root: bytes, proof: Sequence[bytes]
+) -> None:
+    """Check that the tree of `size` entries begins with the tree of `old_size`."""
+    if not 0 < old_size <= size:  # every tree extends the empty one, so that would prove nothing
+        raise ProofError(f"no proof leads from {old_size} entries to {size}")
+    old = new = old_root
+    for (start, end), value in _paired(_consistency_spans(old_size, size), proof):
+        if end == old_size:
+            old = new = value
+        elif start < old_size:
+            old, new = node_hash(value, old), node_hash(value, new)
+        else:
+            new = node_hash(new, value)
+    if (old, new) != (old_root, root):
+        raise ProofError(f"the tree of {size} entries does not extend the tree of {old_size}")
+
+
+def _siblings(height: int, index: int, size: int) -> list[_Span]:
+    """What joins a node on its way up to the root."""
+    spans = []
+    for level in range(height, (size - 1).bit_length()):
+        start = (index >> (level - height) ^ 1) << level
+        if start < size:
+            end = start + (1 << level)
+            spans.append((start, end if end < size else size))
+    return spans
+
+
+def _consistency_spans(old_size: int, size: int) -> list[_Span]:
+    """The old tree's last subtree, unless that is the old tree itself, then its way to the root."""
+    if old_size == size:
+        return []
+    height, index = subtrees(0, old_size)[-1]
+    last = [(index << height, old_size)] if index else []
+    return last + _siblings(height, index, size)
+
+
+def _roots(spans: Iterable[_Span], read: NodeReader) -> list[bytes]:
+    parts = [subtrees(start, end) for start, end in spans]
+    known = read([node for part in parts for node in part])
+    return [known[p[0]] if len(p) == 1 else fold([known[node] for node in p]) for p in parts]
+
+
+def _paired(spans: Sequence[_Span], proof: Sequence[bytes]) -> Iterable[tuple[_Span, bytes]]:
+    if len(proof) != len(spans) or any(len(value) != HASH_SIZE for value in proof):
+        raise ProofError(f"the proof must hold {len(spans)} hashes of {HASH_SIZE} bytes")
+    return zip(spans, proof, strict=True)

@@ -1,0 +1,45 @@
+"""The log's tables. migrations/ creates them, with the triggers that keep them append-only.
+
+Entries are kept in chunks: the lines of one commit, compressed together, and cut wherever a tile
+ends. Payloads and envelopes are chunked alike but apart, so that one can be erased.
+"""
+
+from sqlalchemy import BigInteger, Column, Integer, LargeBinary, MetaData, Table, Text
+
+LOG = MetaData()
+
+# SQLite stores rows in key order, with no second index, only if the key is spelled INTEGER.
+Position = BigInteger().with_variant(Integer, "sqlite")
+
+
+def position_key(name: str) -> Column[int]:
+    """Positions are head + 1 under the write lock, never a database sequence."""
+    return Column(name, Position, primary_key=True, autoincrement=False)
+
+
+def _erasable_chunks(name: str) -> Table:
+    return Table(
+        name,
+        LOG,
+        position_key("first_seq"),
+        Column("lines", LargeBinary, nullable=False),
+        Column("erasures", Integer, nullable=False),
+    )
+
+
+entries = Table(
+    "entries",
+    LOG,
+    position_key("first_seq"),
+    Column("lines", LargeBinary, nullable=False),
+    Column("count", Integer, nullable=False),
+)
+payloads = _erasable_chunks("payloads")
+envelopes = _erasable_chunks("envelopes")
+
+tree_nodes = Table(
+    "tree_nodes", LOG, position_key("id"), Column("hash", LargeBinary, nullable=False)
+)
+
+# One row: the newest signed checkpoint.
+head = Table("head", LOG, position_key("id"), Column("checkpoint", Text, nullable=False))

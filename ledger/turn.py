@@ -1,0 +1,122 @@
+"""One turn at the write lock: the head that it starts from, and what it adds."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, Protocol, Self, TypeVar
+
+from sqlalchemy import Connection
+
+from medledger.ledger import tables
+from medledger.ledger.clock import Reading
+from medledger.ledger.events import Draft, Event
+from medledger.ledger.proofs import ProofError
+from medledger.ledger.proofs.entry import NO_PREVIOUS, Entry, encode_entry
+from medledger.ledger.proofs.note import Checkpoint, Signer, VerifierKey
+from medledger.ledger.proofs.receipt import Receipt, make_receipt
+from medledger.ledger.proofs.tree import Frontier, Node, leaf_hash, prove_inclusion, subtrees
+from medledger.ledger.store import DamagedError, Store
+from medledger.standards.instants import Instant, format_instant
+
+
+class Projector(Protocol):
+    """What the log needs of its projections, which change in the same transaction as it does."""
+
+    def begin(self, connection: Connection, retry_keys: Collection[bytes]) -> None: ...
+
+    def apply(self, events: Sequence[Event]) -> None: ...
+
+    def flush(self) -> None: ...
+
+    def forget(self) -> None:
+        """Drop whatever is remembered: another process wrote, or a commit failed."""
+
+    def confirmed_since(self, seq: int) -> Instant | None: ...
+
+
+P = TypeVar("P", bound=Projector)
+
+
+@dataclass(frozen=True)
+class Head:
+    checkpoint: str = ""
+    frontier: Frontier = field(default_factory=Frontier)
+    last_hash: bytes = NO_PREVIOUS
+    last_time: Instant | None = None
+
+    @classmethod
+    def load(cls, store: Store, key: VerifierKey) -> Self:
+        """Nothing is ever signed on top of a tree that this key did not sign."""
+        if not store.checkpoint:
+            return cls()
+        try:
+            signed = Checkpoint.open(store.checkpoint, key)
+        except ProofError as error:
+            raise DamagedError(f"the stored checkpoint is not this ledger's: {error}") from None
+        last = signed.size - 1
+        (entry,) = store.lines(tables.entries, range(last, signed.size))
+        frontier = Frontier(last, store.nodes(subtrees(0, last)))
+        frontier.grow([leaf_hash(entry)])
+        if frontier.root() != signed.root:
+            raise DamagedError(f"the log up to entry {last} is not the one that was signed")
+        return cls(store.checkpoint, frontier, leaf_hash(entry), Entry.parse(entry).recorded)
+
+
+class Turn(Generic[P]):
+    def __init__(self, store: Store, head: Head, projector: P, reading: Reading) -> None:
+        self.store = store
+        self.head = head
+        self.state = projector
+        self.first = self.size = head.frontier.size
+        self._set_clock(reading)
+        self._entries: list[bytes] = []
+        self._leaves: list[bytes] = []
+        self._drafts: list[Draft] = []
+        self._nodes: dict[Node, bytes] = {}
+
+    def trust_clock(self, now: Instant) -> None:
+        """Lift the hold for this turn. The caller's first event must be the confirmation."""
+        self._set_clock(Reading(now, None))
+
+    def append(self, actor: str, drafts: Sequence[Draft]) -> int:
+        """Chain and project the drafts, and return the position of the first."""
+        self.clock.require()
+        first, events = self.size, []
+        previous = self._leaves[-1] if self._leaves else self.head.last_hash
+        for seq, draft in enumerate(drafts, first):
+            entry = encode_entry(seq, draft.type, actor, self._utc, draft.payload_hash, previous)
+            previous = leaf_hash(entry)
+            self._entries.append(entry)
+            self._leaves.append(previous)
+            events.append(Event(seq, draft.type, actor, self.now, draft.payload))
+        self._drafts += drafts
+        self.size += len(drafts)
+        self.state.apply(events)
+        return first
+
+    def seal(self, signer: Signer) -> None:
+        """Store what was appended under a new signed head, which holds once the caller commits."""
+        if not self._entries:
+            return
+        before = self.head.frontier
+        frontier = Frontier(before.size, before.nodes)
+        fresh = frontier.grow(self._leaves)
+        checkpoint = Checkpoint(signer.verifier.name, self.size, frontier.root()).signed_by(signer)
+        lines, envelopes = [d.line for d in self._drafts], [d.envelope for d in self._drafts]
+        self.store.append(self.first, self._entries, lines, envelopes)
+        self.store.move_head(checkpoint, fresh)
+        self.state.flush()
+        self._nodes = fresh | before.nodes
+        self.head = Head(checkpoint, frontier, self._leaves[-1], self.now)
+
+    def receipt(self, seq: int) -> Receipt:
+        """For an entry of this turn, once sealed. It needs no read."""
+        at = seq - self.first
+        path = prove_inclusion(seq, self.size, lambda _: self._nodes)
+        return make_receipt(
+            seq, self._entries[at], self._drafts[at].line, path, self.head.checkpoint
+        )
+
+    def _set_clock(self, reading: Reading) -> None:
+        self.clock = reading
+        self.now = reading.now
+        self._utc = format_instant(reading.now)

@@ -1,0 +1,179 @@
+"""The log of format 1, its projections, and the triggers that keep it append-only."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+_BIG, _BYTES, _TEXT = sa.BigInteger, sa.LargeBinary, sa.Text
+_ERASURE = "NEW.first_seq = OLD.first_seq AND NEW.erasures = OLD.erasures + 1"
+_ERASABLE = ("payloads", "envelopes")
+_GUARDED = {"entries": "first_seq", "tree_nodes": "id", **dict.fromkeys(_ERASABLE, "first_seq")}
+
+
+def upgrade() -> None:
+    _create_log()
+    if op.get_bind().dialect.name == "sqlite":
+        _guard_sqlite()
+    else:
+        _guard_postgresql()
+    _create_access()
+    _create_evidence()
+    _create_decisions()
+    _create_anchoring()
+
+
+def _position(name: str) -> sa.Column[int]:
+    kind = _BIG().with_variant(sa.Integer, "sqlite")
+    return sa.Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _key(**kinds: Any) -> list[sa.Column[Any]]:
+    return [sa.Column(name, kind, primary_key=True) for name, kind in kinds.items()]
+
+
+def _required(**kinds: Any) -> list[sa.Column[Any]]:
+    return [sa.Column(name, kind, nullable=False) for name, kind in kinds.items()]
+
+
+def _optional(**kinds: Any) -> list[sa.Column[Any]]:
+    return [sa.Column(name, kind) for name, kind in kinds.items()]
+
+
+def _create_log() -> None:
+    op.create_table("entries", _position("first_seq"), *_required(lines=_BYTES, count=sa.Integer))
+    for name in _ERASABLE:
+        op.create_table(name, _position("first_seq"), *_required(lines=_BYTES, erasures=sa.Integer))
+    op.create_table("tree_nodes", _position("id"), *_required(hash=_BYTES))
+    op.create_table("head", _position("id"), *_required(checkpoint=_TEXT))
+    op.execute("INSERT INTO head VALUES (0, '')")
+
+
+def _guard_sqlite() -> None:
+    for table, key in _GUARDED.items():
+        refusals = {
+            "UPDATE": f"NOT ({_ERASURE})" if table in _ERASABLE else "TRUE",
+            "DELETE": "TRUE",
+            # INSERT OR REPLACE deletes without firing a DELETE trigger.
+            "INSERT": f"NEW.{key} <= (SELECT max({key}) FROM {table})",
+        }
+        for action, condition in refusals.items():
+            op.execute(
+                f"CREATE TRIGGER {table}_no_{action.lower()} BEFORE {action} ON {table}"
+                f" WHEN {condition} BEGIN SELECT RAISE(ABORT, 'the log is append-only'); END"
+            )
+
+
+def _guard_postgresql() -> None:
+    op.execute(
+        "CREATE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN"
+        " RAISE integrity_constraint_violation USING MESSAGE = 'the log is append-only'; END $$"
+    )
+    for table in _GUARDED:
+        unless = f"FOR EACH ROW WHEN (NOT ({_ERASURE}))" if table in _ERASABLE else ""
+        for name, actions, scope in (
+            ("no_update", "UPDATE", unless),
+            ("no_delete", "DELETE OR TRUNCATE", ""),
+        ):
+            op.execute(
+                f"CREATE TRIGGER {table}_{name} BEFORE {actions} ON {table} {scope}"
+                " EXECUTE FUNCTION refuse_change()"
+            )
+        # Compressed already, so PostgreSQL need not try.
+        if table != "tree_nodes":
+            op.execute(f"ALTER TABLE {table} ALTER COLUMN lines SET STORAGE EXTERNAL")
+
+
+def _create_access() -> None:
+    op.create_table("events", _position("seq"), *_required(type=_TEXT, actor=_TEXT, recorded=_BIG))
+    op.create_index("ix_events_type", "events", ["type", "seq"])
+    op.create_table(
+        "actors",
+        *_key(id=_TEXT),
+        *_required(name=_BYTES, role=_TEXT, is_operator=sa.Boolean, seq=_BIG),
+    )
+    op.create_index("ix_actors_name", "actors", ["name", "role", "is_operator"], unique=True)
+    op.create_table(
+        "tokens",
+        *_key(id=_TEXT),
+        *_required(sha256=_TEXT, actor=_TEXT),
+        *_optional(expires=_BIG),
+        *_required(seq=_BIG),
+    )
+    op.create_index("ix_tokens_sha256", "tokens", ["sha256"], unique=True)
+    op.create_table("revocations", *_key(token_id=_TEXT), *_required(seq=_BIG))
+    op.create_table("issuers", *_key(public_key_b64=_TEXT), *_required(name=_BYTES, seq=_BIG))
+
+
+def _create_evidence() -> None:
+    op.create_table(
+        "evaluations",
+        _position("seq"),
+        *_required(sha256=_TEXT, task=_BYTES, model_id=_BYTES, run=_BIG, summary=sa.JSON),
+        *_optional(weighting=_TEXT, ranked_index=sa.Double),
+    )
+    op.create_index("ix_evaluations_sha256", "evaluations", ["sha256"], unique=True)
+    op.create_index("ix_evaluations_task", "evaluations", ["task", "seq"])
+    op.create_table(
+        "passports",
+        _position("seq"),
+        *_required(sha256=_TEXT, issuer=_BYTES, passport_id=_BYTES, model_id=_BYTES),
+        *_required(issued=_BIG, expiry=_BIG, findings=sa.JSON),
+    )
+    op.create_index("ix_passports_sha256", "passports", ["sha256"], unique=True)
+    op.create_index("ix_passports_lineage", "passports", ["passport_id", "issuer"])
+    op.create_index("ix_passports_expiry", "passports", ["expiry", "seq"])
+    op.create_table(
+        "passport_changes",
+        *_key(passport=_BIG, seq=_BIG),
+        *_required(status=_TEXT, effective=_BIG, reason=_BYTES),
+    )
+
+
+def _create_decisions() -> None:
+    op.create_table(
+        "decision_kinds",
+        _position("id"),
+        *_required(digest=_BYTES, actor=_TEXT, findings=_TEXT),
+        *_optional(passport_id=_BYTES, passport_sha256=_BYTES),
+        *_optional(policy=_BYTES, policy_version=_BYTES, policy_sha256=_BYTES),
+        *_optional(rule_id=_BYTES, action=_BYTES, effective_action=_BYTES, mode=_BYTES),
+    )
+    op.create_index("ix_decision_kinds_digest", "decision_kinds", ["digest"], unique=True)
+    op.create_table(
+        "decisions", _position("seq"), *_required(kind=_BIG, ts=_BIG, envelope_key=_BIG)
+    )
+    op.create_index("ix_decisions_envelope_key", "decisions", ["envelope_key"])
+    op.create_table(
+        "decision_totals",
+        *_key(block=_BIG, kind=_BIG, day=_BIG),
+        *_required(count=sa.Integer, earliest=_BIG, latest=_BIG),
+    )
+    op.create_table(
+        "retries",
+        *_key(key=_BYTES),
+        *_required(seq=_BIG, count=sa.Integer, body=_BYTES),
+        sqlite_with_rowid=False,
+    )
+
+
+def _create_anchoring() -> None:
+    op.create_table(
+        "anchors",
+        _position("seq"),
+        *_required(authority=_BYTES, self_issued=sa.Boolean, size=_BIG, time=_BIG),
+        *_required(reply_sha256=_TEXT),
+    )
+    op.create_index("ix_anchors_authority", "anchors", ["authority", "seq"])
+    op.create_table(
+        "authority_attempts",
+        *_key(authority=_TEXT),
+        *_required(asked=_BIG, failures=sa.Integer),
+        *_optional(error=_TEXT),
+    )
+    op.create_table(
+        "anchor_requests", *_key(digest=_BYTES), *_required(checkpoint=_TEXT, nonce=_BIG)
+    )

@@ -1,0 +1,78 @@
+"""Applies events to every projection. Live appends and a rebuild both go through it."""
+
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any, TypeVar, cast
+
+from sqlalchemy import Connection
+
+from medledger.ledger.events import Event
+from medledger.projections import access, leaderboards, passports, timeline
+from medledger.projections.decisions import DecisionProjector
+from medledger.schemas.events import EVENTS
+from medledger.schemas.refusals import ConflictError
+from medledger.standards.instants import Instant
+from medledger.standards.passport import TRANSITIONS
+
+T = TypeVar("T")
+
+_HANDLERS: dict[str, Callable[[Connection, Event], None]] = {
+    "operator.enrolled": access.on_operator_enrolled,
+    "token.granted": access.on_token_granted,
+    "token.revoked": access.on_token_revoked,
+    "issuer.registered": access.on_issuer_registered,
+    "evaluation.recorded": leaderboards.on_evaluation_recorded,
+    "passport.issued": passports.on_passport_issued,
+    **dict.fromkeys(TRANSITIONS, passports.on_passport_changed),
+    "anchor.recorded": timeline.on_anchor_recorded,
+}
+_ANSWERS_REMEMBERED = 10_000
+
+
+class Projections:
+    def __init__(self) -> None:
+        self.decisions = DecisionProjector()
+        self._answers: dict[Hashable, Any] = {}
+        self._applied = range(0)
+
+    def begin(self, connection: Connection, retry_keys: Collection[bytes] = ()) -> None:
+        self.connection = connection
+        self._applied = range(0)
+        self.decisions.begin(connection, retry_keys)
+
+    def apply(self, events: Sequence[Event]) -> None:
+        for event in events:
+            if event.type == "decision.recorded":
+                self.decisions.apply(event)
+            else:
+                self._apply_rare(event)
+        if events:
+            start = self._applied.start if self._applied else events[0].seq
+            self._applied = range(start, events[-1].seq + 1)
+
+    def flush(self) -> None:
+        self.decisions.flush(self._applied)
+        self._applied = range(0)
+
+    def forget(self) -> None:
+        self._answers.clear()
+        self.decisions.forget()
+
+    def ask(self, query: Callable[..., T], *arguments: Hashable) -> T:
+        """`query(connection, *arguments)`, remembered until something other than a decision."""
+        key = query, arguments
+        if key not in self._answers:
+            if len(self._answers) >= _ANSWERS_REMEMBERED:
+                self._answers.clear()
+            self._answers[key] = query(self.connection, *arguments)
+        return cast(T, self._answers[key])
+
+    def confirmed_since(self, seq: int) -> Instant | None:
+        return timeline.confirmed_since(self.connection, seq)
+
+    def _apply_rare(self, event: Event) -> None:
+        if event.type not in EVENTS:  # to skip it would be to answer wrongly ever after
+            raise ConflictError(f"entry {event.seq} is a {event.type}: upgrade medledger")
+        self._answers.clear()
+        timeline.on_any_event(self.connection, event)
+        if handler := _HANDLERS.get(event.type):
+            handler(self.connection, event)

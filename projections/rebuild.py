@@ -1,0 +1,71 @@
+"""Recreating the projections from the log, and proving that the live ones equal that."""
+
+from collections.abc import Generator
+from contextlib import closing
+from itertools import zip_longest
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from sqlalchemy import URL, Connection, Table, Text, collate, delete, inspect, select
+
+from medledger.ledger.database import Database
+from medledger.ledger.store import Store
+from medledger.projections.projector import Projections
+from medledger.projections.tables import PROJECTIONS
+from medledger.schemas.canonical import Document
+
+
+def rebuild(database: Database) -> Document:
+    """One transaction: readers keep the old rows until it ends, and writers wait."""
+    with database.write() as connection:
+        store = Store(connection)
+        _project(store, connection)
+        return {"entries": store.size}
+
+
+def check(database: Database) -> Document:
+    """Rebuild into a scratch file, and compare row by row. The ledger is only read."""
+    with TemporaryDirectory() as folder, database.read() as live:
+        url = URL.create("sqlite", database=str(Path(folder, "rebuilt.db")))
+        with closing(Database(url)) as scratch, scratch.write() as rebuilt:
+            store = Store(live)
+            _project(store, rebuilt)
+            compared = (_difference(table, live, rebuilt) for table in PROJECTIONS.sorted_tables)
+            differences = [found for found in compared if found]
+        return {"entries": store.size, "equal": not differences, "differences": differences}
+
+
+def _project(store: Store, target: Connection) -> None:
+    PROJECTIONS.create_all(target)
+    for table in PROJECTIONS.sorted_tables:
+        target.execute(delete(table))
+    projections = Projections()
+    for events in store.replay():
+        projections.begin(target)
+        projections.apply(events)
+        projections.flush()
+
+
+def _difference(table: Table, live: Connection, rebuilt: Connection) -> str | None:
+    if not inspect(live).has_table(table.name):
+        return f"{table.name}: the table is missing"
+    with closing(_rows(table, live)) as held, closing(_rows(table, rebuilt)) as due:
+        for found, expected in zip_longest(held, due):
+            if found != expected:
+                return (
+                    f"{table.name}: it holds {_shown(found)} where the log gives {_shown(expected)}"
+                )
+    return None
+
+
+def _rows(table: Table, connection: Connection) -> Generator[Any, None, None]:
+    by_bytes = "C" if connection.dialect.name == "postgresql" else "BINARY"
+    order = [collate(c, by_bytes) if isinstance(c.type, Text) else c for c in table.primary_key]
+    query = select(table).order_by(*order).execution_options(yield_per=5000)
+    with connection.execute(query) as rows:
+        yield from rows
+
+
+def _shown(row: Any) -> str:
+    return "no row" if row is None else str(row._asdict())[:600]

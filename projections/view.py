@@ -1,0 +1,80 @@
+"""The ledger as it stood at one position or time, and the paging that every list shares."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias, TypeVar
+
+from sqlalchemy import ColumnElement, Executable, Select, select
+
+from medledger.ledger.store import Store
+from medledger.projections.tables import events
+from medledger.schemas.canonical import Document
+from medledger.schemas.refusals import InvalidError
+from medledger.standards.instants import DAY, Instant, format_instant, parse_instant
+
+T = TypeVar("T")
+Query: TypeAlias = Select[*tuple[Any, ...]]
+
+
+@dataclass(frozen=True)
+class Page:
+    """Up to `limit` items that follow the one that `cursor` names."""
+
+    cursor: int = -1
+    limit: int = 100
+
+
+@dataclass(frozen=True)
+class View:
+    store: Store
+    size: int
+    time: Instant
+
+    @classmethod
+    def open(cls, store: Store, as_of: str | None, now: Instant) -> Self:
+        """`as_of` is a position, that entry included; a recorded time; or a date, to its end."""
+        if not as_of:
+            return cls(store, store.size, max(now, store.entry(store.size - 1).recorded))
+        if re.fullmatch("[0-9]{1,18}", as_of):
+            if int(as_of) >= store.size:
+                raise InvalidError(f"the last position is {store.size - 1}", field="as_of")
+            return cls(store, int(as_of) + 1, store.entry(int(as_of)).recorded)
+        time = parse_instant(as_of)
+        if time is None:
+            raise InvalidError("must be a position, a date or an ISO 8601 time", field="as_of")
+        if re.fullmatch(r"\d{4}-\d\d-\d\d", as_of):
+            time += DAY - 1
+        return cls(store, size_at(store, time), time)
+
+    def rows(self, query: Executable) -> Sequence[Any]:
+        return self.store.connection.execute(query).all()
+
+    def page_rows(self, query: Query, seq: ColumnElement[int], page: Page) -> Sequence[Any]:
+        within = query.where(seq > page.cursor, seq < self.size)
+        return self.rows(within.order_by(seq).limit(page.limit + 1))
+
+    def answer(self, **members: Any) -> Document:
+        """Every answer says which position and time it reflects."""
+        seq = self.size - 1 if self.size else None
+        return {**members, "as_of": {"seq": seq, "time": format_instant(self.time)}}
+
+    def page_of(
+        self, name: str, found: Sequence[T], page: Page, describe: Callable[[T], Document]
+    ) -> Document:
+        """`found` holds one item more than the page if there is a next page."""
+        items = [describe(item) for item in found[: page.limit]]
+        cursor = items[-1]["seq"] if len(found) > page.limit else None
+        return self.answer(**{name: items}, next_cursor=cursor)
+
+
+def size_at(store: Store, time: Instant) -> int:
+    """How many entries there were at a time. Times only rise between corrections of the clock."""
+    corrections = select(events.c.seq).where(events.c.type == "clock.corrected")
+    stop = store.size
+    for start in sorted([0, *store.connection.scalars(corrections)], reverse=True):
+        if store.entry(start).recorded <= time:
+            return bisect_right(range(stop), time, start, key=lambda seq: store.entry(seq).recorded)
+        stop = start
+    return 0

@@ -1,0 +1,215 @@
+"""Every answer equals a plain scan of the log, and every row equals a rebuild."""
+
+from collections import Counter
+from random import Random
+
+import pytest
+from sqlalchemy import text
+
+from medledger.ledger.store import DamagedError
+from medledger.projections import decision_queries, decisions, leaderboards, rebuild, timeline
+from medledger.projections.decision_queries import DecisionFilter, count_decisions, list_decisions
+from medledger.projections.tables import PROJECTIONS
+from medledger.projections.view import Page
+from medledger.schemas.events import EVENTS
+from medledger.schemas.refusals import InvalidError
+from medledger.service.demo.samples import CHEST, SKIN
+from medledger.service.expiry import expire
+from medledger.standards.instants import DAY, HOUR, format_instant, parse_instant
+from tests.support.ledgers import ADMIN, START, a_record, a_submission
+
+
+@pytest.fixture
+def busy(ledger, monkeypatch):
+    """A random history, with blocks so small that it fills many."""
+    for module in decisions, decision_queries:
+        monkeypatch.setattr(module, "BLOCK_SIZE", 32)
+    rng = Random(11)
+    ledger.hosts = {name: ledger.caller("host", name) for name in ("north", "south")}
+    for step in range(45):
+        ledger.clock.sleep(rng.randrange(8 * HOUR))
+        made = [
+            a_submission(
+                ledger.clock.now() - rng.randrange(2 * DAY),
+                policy=rng.choice("pq"),
+                effective_action=rng.choice(["log_only"] * 5 + ["reject"]),
+            )
+            for _ in range(rng.randrange(1, 20))
+        ]
+        ledger.decide(made, caller=rng.choice(list(ledger.hosts.values())))
+        if step % 5 == 0:
+            ledger.evaluate(a_record(rng.choice("abc"), rng.choice([CHEST, SKIN])))
+            issued = ledger.issue(model=rng.choice("abc"), days=rng.randrange(1, 4))
+            if issued["status"] == "active" and step % 2:
+                ledger.govern("suspended", issued["sha256"])
+            expire(ledger.service, ADMIN)
+            ledger.anchor()
+    return ledger
+
+
+def scan(ledger, events, wanted, as_of):
+    names = {caller.actor: name for name, caller in ledger.hosts.items()}
+    for event in events:
+        said, codes = event.payload["decision"], [f["code"] for f in event.payload["findings"]]
+        if (
+            event.seq <= as_of
+            and wanted.host in (None, names[event.actor])
+            and all(getattr(wanted, n) in (None, said[n]) for n in ("policy", "action", "rule_id"))
+            and wanted.envelope_hash in (None, said["envelope_hash"])
+            and (wanted.finding in (None, *codes) or (wanted.finding == "any" and codes))
+            and wanted.since <= parse_instant(said["ts"]) < wanted.until
+        ):
+            yield event.seq, (names[event.actor], said["ts"][:10]), bool(codes)
+
+
+def test_decision_filters_pages_and_counts_equal_a_scan(busy):
+    rng, events, matched = Random(5), busy.events("decision.recorded"), 0
+    choices = {
+        "host": ["north", "south", "nobody"],
+        "policy": ["p", "q"],
+        "action": ["allow", "defer_to_human"],
+        "rule_id": ["low-confidence"],
+        "finding": ["any", "effective_action_mismatch", "effective"],
+        "since": [START + rng.randrange(5 * DAY) for _ in range(9)],
+        "until": [START + rng.randrange(3 * DAY, 9 * DAY) for _ in range(9)],
+    }
+    for _ in range(40):
+        wanted = DecisionFilter(
+            **{k: rng.choice(v) for k, v in choices.items() if rng.random() < 0.3}
+        )
+        as_of = rng.choice([busy.size - 1, 63, 64, rng.randrange(busy.size)])
+        due = list(scan(busy, events, wanted, as_of))
+        listed, cursor = [], -1
+        while cursor is not None:
+            page = busy.ask(list_decisions, Page(cursor, 37), wanted, as_of=as_of)
+            listed += [item["seq"] for item in page["decisions"]]
+            cursor = page["next_cursor"]
+        assert listed == [seq for seq, _, _ in due]
+        counted = busy.ask(count_decisions, wanted, ["host", "day"], as_of=as_of)
+        groups = {(g["host"], g["day"]): g["count"] for g in counted["groups"]}
+        assert groups == Counter(group for _, group, _ in due)
+        assert counted["sound"] == sum(not flawed for _, _, flawed in due)
+        matched += len(due)
+    assert matched > 1000
+    for event in rng.sample(events, 10):
+        wanted = DecisionFilter(envelope_hash=event.payload["decision"]["envelope_hash"])
+        assert [d["seq"] for d in busy.ask(list_decisions, Page(), wanted)["decisions"]] == [
+            event.seq
+        ]
+
+
+def test_as_of_a_time_is_the_last_entry_recorded_by_then(busy):
+    events = busy.events()
+    for event in events[::23]:
+        for time in event.recorded - 1, event.recorded:
+            answer = busy.ask(timeline.list_entries, Page(), None, as_of=format_instant(time))
+            assert answer["as_of"]["seq"] == max(
+                (e.seq for e in events if e.recorded <= time), default=None
+            )
+    by_date = busy.ask(timeline.list_entries, Page(), None, as_of="2026-03-02")
+    assert by_date["as_of"]["time"] == "2026-03-02T23:59:59.999999Z"
+    for bad in busy.size, "yesterday", -1:
+        with pytest.raises(InvalidError, match="as_of"):
+            busy.ask(timeline.list_entries, Page(), None, as_of=bad)
+
+
+def test_every_payload_satisfies_its_types_schema(busy):
+    for event in busy.events():
+        EVENTS[event.type].check(event.payload)
+
+
+def test_check_finds_a_doctored_row_in_any_table_and_rebuild_mends_it(busy):
+    database = busy.service.database
+    assert rebuild.check(database) == {"entries": busy.size, "equal": True, "differences": []}
+    filled = [name for name in PROJECTIONS.tables if name != "revocations"]
+    with database.write() as connection:
+        for name in filled:
+            column = (
+                "day" if name == "decision_totals" else "id" if name == "decision_kinds" else "seq"
+            )
+            last = f"(SELECT max({column}) FROM {name})"
+            connection.execute(
+                text(f"UPDATE {name} SET {column} = {column} + 1 WHERE {column} = {last}")
+            )
+    for _ in range(2):  # so it wrote nothing
+        differences = rebuild.check(database)["differences"]
+        assert sorted(found.partition(":")[0] for found in differences) == sorted(filled)
+    rebuild.rebuild(database)
+    assert rebuild.check(database)["equal"]
+
+
+def test_export_and_rebuild_work_with_every_projection_destroyed(busy):
+    before = busy.ask(leaderboards.leaderboards, Page())
+    with busy.service.database.write() as connection:
+        PROJECTIONS.drop_all(connection)
+    assert busy.audit()["steps"][0]["outcome"] == "verified"
+    assert not rebuild.check(busy.service.database)["equal"]
+    rebuild.rebuild(busy.service.database)
+    assert busy.ask(leaderboards.leaderboards, Page()) == before
+    assert busy.decide(caller=busy.hosts["north"])["new"]
+
+
+def test_a_rebuild_refuses_a_doctored_log_and_keeps_the_old_rows(lite):
+    import zstandard
+
+    seq = lite.evaluate(a_record("honest"))["seq"]
+    with lite.service.database.write() as connection:
+        connection.execute(text("DROP TRIGGER payloads_no_update"))
+        chunk = connection.scalar(text(f"SELECT lines FROM payloads WHERE first_seq = {seq}"))
+        forged = zstandard.compress(zstandard.decompress(chunk).replace(b"honest", b"forged"))
+        connection.execute(
+            text(f"UPDATE payloads SET lines = :x WHERE first_seq = {seq}"), {"x": forged}
+        )
+    with pytest.raises(DamagedError, match=f"payload of entry {seq}"):
+        rebuild.rebuild(lite.service.database)
+    assert (
+        lite.ask(leaderboards.leaderboards, Page())["leaderboards"][0]["rows"][0]["model_id"]
+        == "honest"
+    )
+    assert [problem["first_seq"] for problem in lite.audit()["problems"]] == [seq]
+
+
+def scoring(model, score, when=START, **changes):
+    composite = {"index": score, "coverage": 0.25, "dimensions_scored": ["accuracy"]}
+    dimensions = {"accuracy": {"score": score}, "subgroup": None}
+    return a_record(model, when=when) | {"dimensions": dimensions, "composite": composite} | changes
+
+
+def standing(ledger, as_of=None):
+    boards = ledger.ask(leaderboards.leaderboards, Page(), CHEST.id, as_of=as_of)["leaderboards"]
+    return [(row["rank"], row["model_id"], row["index"]) for row in boards[0]["rows"]]
+
+
+def test_a_board_ranks_sound_rows_shares_ties_and_names_the_rest(ledger):
+    boast = scoring("boast", 50)
+    boast["composite"]["index"] = 99
+    failure = {name: boast[name] for name in ("task", "spec_version", "timestamp")}
+    for record in scoring("b", 80), scoring("zero", 0), scoring("a", 80.0), boast:
+        ledger.evaluate(record)
+    ledger.evaluate(failure | {"model_id": "crash", "error": "out of memory"})
+    ledger.evaluate(a_record("elsewhere", SKIN))
+    assert standing(ledger) == [
+        *((1, "a", 80), (1, "b", 80), (3, "zero", 0), (None, "boast", 50), (None, "crash", None))
+    ]
+    assert rebuild.check(ledger.service.database)["equal"]
+
+
+def test_the_newest_run_stands_and_as_of_shows_the_older(ledger):
+    first = ledger.evaluate(scoring("a", 60, START - DAY))["seq"]
+    ledger.evaluate(scoring("a", 70, START))
+    ledger.evaluate(scoring("a", 90, START - 2 * DAY))
+    assert (standing(ledger), standing(ledger, first)) == ([(1, "a", 70)], [(1, "a", 60)])
+    ledger.evaluate(scoring("a", 99, START + 900 * DAY))
+    ledger.clock.sleep(HOUR)
+    ledger.evaluate(scoring("a", 40, START + HOUR))
+    assert standing(ledger) == [(1, "a", 40)]
+
+
+def test_results_under_unknown_weights_never_share_a_board(lite):
+    lite.evaluate(scoring("a", 60))
+    lite.evaluate(scoring("b", 70, spec_version="MedEval-1 v1.0"))
+    boards = lite.ask(leaderboards.leaderboards, Page())["leaderboards"]
+    assert [(b["weighting"], [r["rank"] for r in b["rows"]]) for b in boards] == [
+        ("medeval-1-v0.1", [1]),
+        (None, [None]),
+    ]
