@@ -1,0 +1,1 @@
+"""The ways in. They parse, call and render; the rules live below."""

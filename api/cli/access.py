@@ -1,0 +1,92 @@
+"""Tokens and issuers."""
+
+import time
+from contextlib import suppress
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from medledger.api.cli import views
+from medledger.api.cli.client import connect
+from medledger.api.cli.options import HERE, AsOf, Data, Json, Url
+from medledger.api.cli.output import emit, show, table
+from medledger.schemas.canonical import Document
+from medledger.schemas.refusals import InvalidError
+from medledger.standards.instants import format_instant, parse_span
+from medledger.standards.roles import PERMISSIONS
+
+token = Typer(help="Bearer tokens for the API.", no_args_is_help=True)
+issuer = Typer(help="The keys of passport issuers.", no_args_is_help=True)
+
+
+@token.command("create")
+def create_token(
+    name: Annotated[str, Argument(help="Whose it is. A host's decisions go by this name.")],
+    role: Annotated[str, Option(help=f"{', '.join(PERMISSIONS)}.")],
+    expires: Annotated[str | None, Option(help="A length of time, such as 90d, or a date.")] = None,
+    data: Data = HERE,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Grant a token, and print it. It cannot be shown again."""
+    if expires and not expires.isdigit():
+        with suppress(InvalidError):
+            expires = format_instant(time.time_ns() // 1000 + parse_span(expires))
+    with connect(data, url) as client:
+        answer = client.post("/v1/tokens", {"name": name, "role": role, "expires_utc": expires})
+        emit(answer, as_json, lambda _: show(answer["token"]))
+
+
+@token.command("revoke")
+def revoke_token(
+    name_or_id: Annotated[str, Argument(help="One token's id, or a name for all its tokens.")],
+    reason: Annotated[str | None, Option(help="Why. It is recorded on the log.")] = None,
+    data: Data = HERE,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Revoke tokens, at once and for every process."""
+    with connect(data, url) as client:
+        answer = client.post("/v1/tokens/revoke", {"name_or_id": name_or_id, "reason": reason})
+        emit(answer, as_json, lambda _: views.recorded(answer, f"Revoked {name_or_id}"))
+
+
+@token.command("list")
+def list_tokens(
+    as_of: AsOf = None, data: Data = HERE, url: Url = None, as_json: Json = False
+) -> None:
+    """Who holds which role."""
+    with connect(data, url) as client:
+        answer = client.get_all("/v1/tokens", "tokens", as_of=as_of)
+    columns = {"token_id": "Id", "name": "Name", "role": "Role", "status": "Status"}
+    emit(answer, as_json, lambda _: _list(answer, "tokens", columns | {"expires_utc": "Expires"}))
+
+
+@issuer.command("add")
+def add_issuer(
+    name: str,
+    public_key: Annotated[str, Option(metavar="B64", help="Its Ed25519 key, in base64.")],
+    data: Data = HERE,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Register a key whose passports this ledger takes."""
+    with connect(data, url) as client:
+        answer = client.post("/v1/issuers", {"name": name, "public_key_b64": public_key})
+        emit(answer, as_json, lambda _: views.recorded(answer, f"Registered {name}"))
+
+
+@issuer.command("list")
+def list_issuers(
+    as_of: AsOf = None, data: Data = HERE, url: Url = None, as_json: Json = False
+) -> None:
+    """The registered keys."""
+    with connect(data, url) as client:
+        answer = client.get_all("/v1/issuers", "issuers", as_of=as_of)
+    columns = {"name": "Name", "public_key_b64": "Key", "seq": "Entry"}
+    emit(answer, as_json, lambda _: _list(answer, "issuers", columns))
+
+
+def _list(answer: Document, name: str, columns: dict[str, str]) -> None:
+    rows = ([item[column] for column in columns] for item in answer[name])
+    table(f"{name.capitalize()} {views.as_of(answer)}", list(columns.values()), rows)

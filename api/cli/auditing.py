@@ -1,0 +1,149 @@
+"""Taking the evidence away, and checking it."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+from medledger.api.cli import views
+from medledger.api.cli.client import Client, connect
+from medledger.api.cli.options import HERE, Data, Json, Roots, Url
+from medledger.api.cli.output import emit, progress_bar, say, show
+from medledger.schemas.canonical import Document
+from medledger.schemas.refusals import InvalidError, RefusalError
+from medledger.standards.instants import format_instant, parse_span, require_instant
+
+if TYPE_CHECKING:
+    from medledger.anchors.token import Certificate
+    from medledger.ledger.proofs.note import VerifierKey
+
+timestamp = Typer(help="Single RFC 3161 timestamps.", no_args_is_help=True)
+
+
+def export(
+    out: Annotated[Path, Argument(help="A new folder, or a name that ends in .zip.")],
+    attachments: Annotated[
+        bool, Option("--attachments", help="Add inference envelopes, which may hold patient data.")
+    ] = False,
+    data: Data = HERE,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Anchor any news, then write the whole log as a bundle that verifies offline."""
+    with connect(data, url, anchor_on_exit=False) as client:
+        written = write_export(client, out, attachments=attachments)
+    emit(written, as_json, lambda _: show(f"Exported {written['size']:,} entries to {out}."))
+
+
+def write_export(client: Client, out: Path, *, attachments: bool) -> Document:
+    from medledger.service.export import check_target, write_bundle
+
+    check_target(out)
+    begun = client.post("/v1/exports")
+    for result, line in zip(begun["anchors"], views.anchors(begun), strict=True):
+        if result["outcome"] in ("failed", "offline"):
+            say(f"Exporting without a fresh anchor from {line}")
+    with progress_bar() as progress:
+        write_bundle(out, begun["checkpoint"], client.read_file, progress, attachments=attachments)
+    return {"path": str(out), **begun}
+
+
+def verify(
+    source: Annotated[Path, Argument(help="A bundle (a folder or a zip), or a receipt.")],
+    key: Annotated[
+        str | None, Option(metavar="VKEY", help="The log's key, or a file that holds it.")
+    ] = None,
+    tsa_root: Roots = None,
+    since: Annotated[
+        list[Path] | None,
+        Option(metavar="CHECKPOINT", help="One that you kept. The log must extend it."),
+    ] = None,
+    at: Annotated[str | None, Option(help="Judge the unanchored tail as of this time.")] = None,
+    max_delay: Annotated[
+        str | None,
+        Option(help="How long an entry may wait for an anchor, in place of the promise."),
+    ] = None,
+    tolerance: Annotated[str, Option(help="How far two clocks may differ.")] = "5m",
+    accept: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Accept one late range or corrected clock.")
+    ] = None,
+    complete: Annotated[bool, Option("--complete", help="Exit 2 if any input is lacking.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Check evidence offline. Exits 0 (verified), 1 (failed) or 2 (could not establish)."""
+    from medledger.audit.report import Report
+    from medledger.audit.trust import Trust
+    from medledger.audit.verify import verify as audit
+
+    try:
+        trust = Trust(
+            key=_verifier_key(key) if key else None,
+            roots=_certificates(tsa_root),
+            at=require_instant(at, "--at") if at else time.time_ns() // 1000,
+            since=[_text(path).strip() + "\n" for path in since or ()],
+            tolerance=parse_span(tolerance),
+            max_delay=parse_span(max_delay) if max_delay else None,
+            accepted=accept or (),
+            complete=complete,
+        )
+    except (RefusalError, OSError) as error:  # exit 1 would blame the evidence
+        report = Report()
+        report.doubt(1, str(error))
+    else:
+        with progress_bar() as progress:
+            report = audit(source, trust, progress)
+    emit(report.document(), as_json, views.audit)
+    raise Exit(report.verdict())
+
+
+@timestamp.command("verify")
+def verify_timestamp(
+    reply: Annotated[Path, Argument(help="An RFC 3161 reply, such as a bundle's .tsr file.")],
+    digest: Annotated[str, Option(metavar="HEX", help="The digest that it must stamp.")],
+    tsa_root: Annotated[list[Path], Option(metavar="PEM", help="A root that you trust.")],
+    untrusted: Annotated[
+        list[Path] | None, Option(metavar="PEM", help="Certificates that the token leaves out.")
+    ] = None,
+    nonce: Annotated[int | None, Option(help="The nonce of the request.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Check one timestamp offline. Exits 1 unless it verifies."""
+    from medledger.anchors.token import TokenError, verify_reply
+
+    try:
+        stamped = bytes.fromhex(digest)
+    except ValueError:
+        raise InvalidError("must be hex digits", field="--digest") from None
+    roots, others = _certificates(tsa_root), _certificates(untrusted)
+    try:
+        stamp = verify_reply(reply.read_bytes(), stamped, roots, nonce=nonce, untrusted=others)
+    except TokenError as error:
+        failed = {"verdict": "failed", "detail": str(error)}
+        emit(failed, as_json, lambda _: show(f"FAILED: {failed['detail']}"))
+        raise Exit(1) from None
+    when, label = format_instant(stamp.time), " (self-issued)" if stamp.self_issued else ""
+    found = {"verdict": "verified", **stamp._asdict(), "time": when}
+    line = f"VERIFIED: stamped at {when} by {stamp.signer}{label}, under {stamp.root}"
+    emit(found, as_json, lambda _: show(line))
+
+
+def _verifier_key(given: str) -> "VerifierKey":
+    from medledger.ledger.proofs import ProofError
+    from medledger.ledger.proofs.note import VerifierKey
+
+    try:
+        is_key = given.count("+") >= 2 and not (len(given) < 255 and Path(given).is_file())
+        return VerifierKey.parse(given if is_key else _text(Path(given)))
+    except ProofError as error:
+        raise InvalidError(str(error), field="--key") from None
+
+
+def _certificates(paths: list[Path] | None) -> list["Certificate"]:
+    from medledger.anchors.token import read_roots
+
+    return [root for path in paths or () for root in read_roots(path)]
+
+
+def _text(path: Path) -> str:
+    return path.read_text(encoding="utf-8-sig", errors="replace")

@@ -1,0 +1,91 @@
+"""The documents in users' files: one object, an array, JSON Lines, or a folder of any of them."""
+
+import codecs
+import os
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from medledger.schemas.canonical import parse_json
+from medledger.schemas.refusals import MalformedError, RefusalError, TooLargeError
+
+SUFFIXES = (".json", ".jsonl", ".ndjson")
+
+# What is parsed at once: a whole file, or one line of JSON Lines.
+MAX_PIECE_BYTES = 256 * 1024 * 1024
+
+
+class Found(NamedTuple):
+    place: str
+    document: Any = None
+    refusal: RefusalError | None = None
+
+
+def find_files(paths: Sequence[Path]) -> list[Path]:
+    """A folder gives its JSON files, at any depth, less the hidden ones. An empty one stays."""
+    files = []
+    for path in paths:
+        inside = [
+            found
+            for found in sorted(path.rglob("*") if path.is_dir() else ())
+            if found.suffix.lower() in SUFFIXES and found.is_file()
+            if not any(part.startswith(".") for part in found.relative_to(path).parts)
+        ]
+        files += inside or [path]
+    return files
+
+
+def read_documents(path: Path) -> Iterator[Found]:
+    name = os.fsencode(path).decode(errors="replace")
+    found = 0
+    try:
+        if path.is_dir():
+            raise MalformedError(f"the folder holds no {', '.join(SUFFIXES)} file")
+        with path.open("rb") as file:
+            for place, piece in _pieces(file, name):
+                for item in _parse(place, piece):
+                    found += 1
+                    yield item
+        if not found:
+            raise MalformedError("the file holds no document")
+    except OSError as error:
+        yield Found(name, refusal=MalformedError(error.strerror or str(error)))
+    except RefusalError as refusal:
+        yield Found(name, refusal=refusal)
+
+
+def _pieces(file: IO[bytes], name: str) -> Iterator[tuple[str, bytes]]:
+    """It is JSON Lines if two of its first three lines each hold an object, end to end."""
+    lines = iter(lambda: _capped(file.readline(MAX_PIECE_BYTES + 1)), b"")
+    head, first = [], []
+    for line in lines:
+        head.append(line.removeprefix(codecs.BOM_UTF8))
+        first += [head[-1].strip()] if head[-1].strip() else []
+        if len(first) == 3:
+            break
+    whole_objects = sum(line.startswith(b"{") and line.endswith(b"}") for line in first)
+    if whole_objects >= 2 and not first[0].startswith(b"["):
+        numbered = enumerate(chain(head, lines), 1)
+        yield from ((f"{name}, line {n}", line.strip()) for n, line in numbered if line.strip())
+    elif first:
+        yield name, _capped(b"".join(head) + file.read(MAX_PIECE_BYTES + 1))
+
+
+def _capped(piece: bytes) -> bytes:
+    if len(piece) > MAX_PIECE_BYTES:
+        advice = "split it, or save it as JSON Lines"
+        raise TooLargeError(f"it is over {MAX_PIECE_BYTES // 2**20} MiB: {advice}")
+    return piece
+
+
+def _parse(place: str, piece: bytes) -> Iterator[Found]:
+    try:
+        parsed = parse_json(piece)
+    except RefusalError as refusal:
+        yield Found(place, refusal=refusal)
+        return
+    if isinstance(parsed, list):
+        yield from (Found(f"{place}, item {n}", item) for n, item in enumerate(parsed, 1))
+    else:
+        yield Found(place, parsed)

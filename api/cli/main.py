@@ -1,0 +1,55 @@
+"""The `medledger` command. Each command imports what it needs when it runs, so help is quick."""
+
+import sys
+from collections.abc import Callable
+
+from typer import Typer
+
+from medledger.api.cli import access, auditing, demo, importing, jobs, passports, queries, setup
+from medledger.api.cli.output import say, show_json
+from medledger.schemas.refusals import MalformedError, RefusalError
+
+app = Typer(
+    help="An audit ledger for medical-AI evidence that anyone can verify offline.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+_COMMANDS: list[Callable[..., None]] = [
+    *(demo.demo, setup.init, setup.serve, queries.status, importing.import_files),
+    *(queries.leaderboard, queries.decisions, queries.log, queries.entry, queries.schema),
+    *(jobs.anchor, jobs.expire, jobs.rebuild, auditing.export, auditing.verify),
+]
+for command in _COMMANDS:
+    app.command(command.__name__.removesuffix("_files"))(command)
+for name, group in {
+    "token": access.token,
+    "issuer": access.issuer,
+    "passport": passports.passport,
+    "authority": setup.authority,
+    "clock": jobs.clock,
+    "timestamp": auditing.timestamp,
+}.items():
+    app.add_typer(group, name=name)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    arguments = _shared_options_last(sys.argv[1:] if arguments is None else arguments)
+    try:
+        app(arguments, prog_name="medledger")
+    except (RefusalError, OSError) as error:
+        refusal = error if isinstance(error, RefusalError) else MalformedError(str(error))
+        say(f"medledger: {refusal}")
+        if "--json" in arguments:
+            show_json(refusal.problem())
+        sys.exit(1)
+
+
+def _shared_options_last(arguments: list[str]) -> list[str]:
+    """People also write `medledger --data DIR import …`."""
+    at = 0
+    while at < len(arguments) and arguments[at].partition("=")[0] in ("--data", "--url", "--json"):
+        at += 2 if arguments[at] in ("--data", "--url") else 1
+    return arguments[at:] + arguments[:at]

@@ -1,0 +1,64 @@
+"""Results go to standard output; progress and messages to standard error."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import orjson
+
+from medledger.schemas.canonical import Document
+from medledger.schemas.text import printable
+
+if TYPE_CHECKING:
+    from medledger.audit.trust import Progress
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+def show(line: str = "") -> None:
+    print(printable(line))
+
+
+def show_json(document: Any) -> None:
+    sys.stdout.flush()
+    sys.stdout.buffer.write(orjson.dumps(document, option=orjson.OPT_INDENT_2) + b"\n")
+
+
+def emit(document: Document, as_json: bool, as_text: Callable[[Document], object]) -> None:
+    (show_json if as_json else as_text)(document)
+
+
+def table(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = [Column(heading, overflow="fold") for heading in headings]
+    shown = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for row in rows:  # as Text, so that nobody's name is read as markup
+        shown.add_row(*[Text("-" if cell is None else printable(str(cell))) for cell in row])
+    show(title)
+    console = Console(width=None if sys.stdout.isatty() else 240)
+    with console.capture() as drawn:
+        console.print(shown if shown.row_count else "(none)")
+    print("\n".join(line.rstrip() for line in drawn.get().splitlines()))
+
+
+@contextmanager
+def progress_bar() -> Iterator["Progress"]:
+    """Shown on a terminal only, and gone when it ends."""
+    if not sys.stderr.isatty():
+        yield lambda *_: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    with progress.Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda doing, done, total: bar.update(
+            task, description=doing, completed=done, total=total
+        )

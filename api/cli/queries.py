@@ -1,0 +1,89 @@
+"""Questions about history."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from medledger.api.cli import views
+from medledger.api.cli.client import connect
+from medledger.api.cli.options import HERE, AsOf, Data, Json, Url
+from medledger.api.cli.output import emit, show_json
+
+After = Annotated[int | None, Option(metavar="SEQ", help="Begin after this entry.")]
+
+
+def leaderboard(
+    task: Annotated[str | None, Argument(help="Every task, if left out.")] = None,
+    as_of: AsOf = None,
+    data: Data = HERE,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Models ranked by their recomputed MedEval-1 index."""
+    with connect(data, url) as client:
+        answer = client.get_all("/v1/leaderboards", "leaderboards", task=task, as_of=as_of)
+    emit(answer, as_json, views.leaderboards)
+
+
+def decisions(
+    by: Annotated[
+        str, Option(help="What to count by: host, day, action, rule_id, …")
+    ] = "host,action",
+    each: Annotated[bool, Option("--list", help="List them, in place of counting.")] = False,
+    host: str | None = None,
+    passport: Annotated[str | None, Option(help="A passport's id or SHA-256.")] = None,
+    policy: Annotated[str | None, Option(help="A policy's name or SHA-256.")] = None,
+    rule: str | None = None,
+    action: str | None = None,
+    finding: Annotated[str | None, Option(help="A finding's code, or `any`.")] = None,
+    since: Annotated[str | None, Option(help="By the decision's own time.")] = None,
+    until: str | None = None,
+    envelope_hash: Annotated[str | None, Option(help="Implies --list.")] = None,
+    after: After = None,
+    as_of: AsOf = None,
+    data: Data = HERE,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Count or list runtime decisions."""
+    wanted = {"host": host, "passport": passport, "policy": policy, "rule_id": rule}
+    wanted |= {"action": action, "finding": finding, "since": since, "until": until, "as_of": as_of}
+    with connect(data, url) as client:
+        if each or envelope_hash:
+            found = client.get("/v1/decisions", cursor=after, envelope_hash=envelope_hash, **wanted)
+            emit(found, as_json, views.decisions)
+        else:
+            emit(client.get("/v1/decisions/counts", by=by, **wanted), as_json, views.counts)
+
+
+def log(
+    event_type: Annotated[str | None, Option("--type", help="Such as passport.revoked.")] = None,
+    after: After = None,
+    as_of: AsOf = None,
+    data: Data = HERE,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """The log's entries, a page at a time."""
+    with connect(data, url) as client:
+        answer = client.get("/v1/entries", type=event_type, cursor=after, as_of=as_of)
+    emit(answer, as_json, views.entries)
+
+
+def entry(seq: int, data: Data = HERE, url: Url = None, as_json: Json = True) -> None:
+    """One entry, with its payload and its receipt, as JSON that `verify` takes."""
+    with connect(data, url) as client:
+        show_json(client.get(f"/v1/entries/{seq}"))
+
+
+def status(data: Data = HERE, url: Url = None, as_json: Json = False) -> None:
+    """The ledger's health: its clock, its authorities, and what waits for an anchor."""
+    with connect(data, url) as client:
+        emit(client.get("/healthz"), as_json, views.health)
+
+
+def schema(name: Annotated[str, Argument(help="Such as result-record.")]) -> None:
+    """Print the JSON Schema of a document, or of an event's payload."""
+    from medledger.schemas.catalogue import schema_named
+
+    show_json(schema_named(name).document)

@@ -1,0 +1,145 @@
+"""Making a ledger, giving it authorities, and serving it."""
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from medledger.api.cli.client import anchor_before_leaving
+from medledger.api.cli.options import HERE, Data, Json, Roots
+from medledger.api.cli.output import emit, say, show
+from medledger.schemas.canonical import Document
+from medledger.service.folder import Folder
+from medledger.standards.instants import parse_span
+
+if TYPE_CHECKING:
+    from medledger.service.authorities import Choice
+    from medledger.service.creation import Plan
+
+authority = typer.Typer(help="Timestamp authorities.", no_args_is_help=True)
+
+_AUTHORITY = "local, digicert, sectigo, freetsa, sigstore, offline, or a URL."
+
+
+def init(
+    data: Data = HERE,
+    database: Annotated[
+        str, Option(metavar="URL", help="Or postgresql://USER@HOST/NAME.")
+    ] = "sqlite:///ledger.db",
+    origin: Annotated[
+        str | None, Option(metavar="NAME", help="The log's public name, for good.")
+    ] = None,
+    tsa: Annotated[list[str] | None, Option(help=f"{_AUTHORITY} May be repeated.")] = None,
+    tsa_root: Roots = None,
+    max_delay: Annotated[
+        str, Option(help="The promise: no entry waits longer for an anchor.")
+    ] = "24h",
+    as_json: Json = False,
+) -> None:
+    """Make a new ledger: its settings, its key and its database."""
+    from medledger.service.creation import Plan
+
+    plan = Plan(origin, database, _choose(tsa or ["local"], tsa_root), parse_span(max_delay))
+    emit(_create(Folder(data), plan), as_json, _show_created)
+
+
+def serve(
+    data: Data = HERE,
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=1, max=65535)] = 8000,
+    workers: Annotated[int, Option(min=1, help="Processes. They make one chain.")] = 1,
+) -> None:
+    """Run the API and the scheduler. An empty folder gets a new ledger."""
+    import uvicorn
+
+    from medledger.service.core import Service
+    from medledger.service.creation import Plan
+    from medledger.service.health import health
+
+    folder = Folder(data)
+    if folder.is_empty():
+        say(f"Made a new ledger in {data}, with the key {_create(folder, Plan())['verifier_key']}")
+    with closing(Service.open(folder)) as service:  # fails here, and not once in every worker
+        state = health(service)
+    say(f"Serving {state['origin']} at http://{host}:{port}, with its API's docs at /docs")
+    if all(known["self_issued"] for known in state["authorities"]):
+        add = f"medledger authority add digicert --data {data}"
+        say(f"Anchors are self-issued only. For an independent authority: {add}")
+    for problem in state["problems"]:
+        say(problem)
+    os.environ["MEDLEDGER_DATA"] = str(data.absolute())
+    uvicorn.run(
+        "medledger.api.http.app:server",
+        factory=True,
+        host=host,
+        port=port,
+        workers=workers,
+        lifespan="on",
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=20,
+    )
+
+
+@authority.command("add")
+def add_authority(
+    name: Annotated[str, Argument(metavar="AUTHORITY", help=_AUTHORITY)],
+    tsa_root: Roots = None,
+    data: Data = HERE,
+    as_json: Json = False,
+) -> None:
+    """Add a timestamp authority to a local ledger, and pin its root."""
+    from medledger.ledger.clock import Clock
+    from medledger.service import authorities
+
+    (choice,) = _choose([name], tsa_root)
+    authorities.add_authority(Folder(data), choice, Clock().now())
+    added = {"name": choice.name, "roots": str(data / choice.roots_file)}
+    line = f"Added {choice.name}, with its root in {added['roots']}. Restart `serve` to use it."
+    emit(added, as_json, lambda _: show(line))
+
+
+def _choose(names: Sequence[str], root_files: Sequence[Path] | None) -> list["Choice"]:
+    from medledger.service.authorities import RootNeededError, choose
+
+    files = list(root_files or ())
+    while True:
+        try:
+            return choose(names, files)
+        except RootNeededError as needed:
+            if not sys.stdin.isatty():
+                raise
+            say(str(needed))
+            files.append(Path(typer.prompt("Or type its path here", err=True)).expanduser())
+
+
+def _create(folder: Folder, plan: "Plan") -> Document:
+    from medledger.ledger.clock import Clock
+    from medledger.service.creation import create
+
+    with closing(create(folder, plan, Clock())) as service:
+        anchor_before_leaving(service)
+        return {
+            "data": str(folder.path),
+            "origin": service.key.name,
+            "verifier_key": str(service.key),
+            "authorities": [
+                {"name": known.name, "self_issued": known.self_issued}
+                for known in service.authorities
+            ],
+        }
+
+
+def _show_created(created: Document) -> None:
+    from medledger.api.cli.views import authority as label
+
+    show(f"Made the ledger {created['origin']} in {created['data']}.")
+    show(f"Give auditors this key, which is also in log.vkey: {created['verifier_key']}")
+    show(f"Its authorities: {', '.join(map(label, created['authorities']))}")

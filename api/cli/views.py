@@ -1,0 +1,154 @@
+"""The API's answers as text for people."""
+
+from medledger.api.cli.output import show, table
+from medledger.schemas.canonical import Document
+
+
+def as_of(answer: Document) -> str:
+    return f"as of entry {answer['as_of']['seq']}, {_time(answer['as_of']['time'])}"
+
+
+def authority(anchor: Document) -> str:
+    name = anchor.get("authority") or anchor["name"]
+    return f"{name} (self-issued)" if anchor["self_issued"] else str(name)
+
+
+def recorded(answer: Document, what: str) -> None:
+    show(f"{what}: entry {answer['seq']}" + ("" if answer["new"] else ", recorded before"))
+
+
+def leaderboards(answer: Document) -> None:
+    if not answer["leaderboards"]:
+        show(f"No results {as_of(answer)}.")
+    for at, board in enumerate(answer["leaderboards"]):
+        label = " (simulated)" if any(row["simulated"] for row in board["rows"]) else ""
+        if at:
+            show()
+        table(
+            f"{board['task']}{label}, weighted {board['weighting'] or 'unknown'}, {as_of(answer)}",
+            ["Rank", "Model", "Index", "Coverage", "Protocol", "Contamination", "Entry", "Note"],
+            map(_board_row, board["rows"]),
+        )
+
+
+def passports(answer: Document) -> None:
+    table(
+        f"Passports {as_of(answer)}",
+        ["SHA-256", "Passport", "Status", "Expiry", "Why"],
+        (
+            [p["sha256"][:12], p["passport_id"], p["status"], p["expiry_utc"][:10], _why(p)]
+            for p in answer["passports"]
+        ),
+    )
+
+
+def passport(answer: Document) -> None:
+    show(f"{answer['passport_id']} is {answer['status']} {as_of(answer)}: {_why(answer)}")
+    show(f"SHA-256 {answer['sha256']}")
+    term = f"{_time(answer['issued_utc'])} until {_time(answer['expiry_utc'])}"
+    table(
+        f"Issued by {answer['issuer']}, from {term}",
+        ["Entry", "Effective", "Status", "By", "Reason"],
+        (
+            [c["seq"], _time(c["effective_utc"]), c["status"], c["by"], c["reason"]]
+            for c in answer["history"]
+        ),
+    )
+
+
+def counts(answer: Document) -> None:
+    names = list(answer["groups"][0]) if answer["groups"] else []
+    headings = [name.replace("_", " ").capitalize() for name in names]
+    rows = (list(group.values()) for group in answer["groups"])
+    table(f"{answer['count']:,} decisions {as_of(answer)}", headings, rows)
+
+
+def decisions(answer: Document) -> None:
+    def row(item: Document) -> list[object]:
+        said = [item["decision"][name] for name in ("ts", "passport_id", "action", "rule_id")]
+        return [item["seq"], item["host"], *said, _codes(item)]
+
+    headings = ["Entry", "Host", "Time", "Passport", "Action", "Rule", "Findings"]
+    table(f"Decisions {as_of(answer)}", headings, map(row, answer["decisions"]))
+    _more(answer)
+
+
+def entries(answer: Document) -> None:
+    rows = (
+        [e["seq"], _time(e["recorded_utc"]), e["type"], e["actor_name"]] for e in answer["entries"]
+    )
+    table(f"Entries {as_of(answer)}", ["Entry", "Recorded", "Type", "Actor"], rows)
+    _more(answer)
+
+
+def anchors(answer: Document) -> list[str]:
+    """A line for each authority."""
+    return [f"{authority(anchor)}: {_anchor_outcome(anchor)}" for anchor in answer["anchors"]]
+
+
+def health(answer: Document) -> None:
+    label = " (simulated)" if answer["simulated"] else ""
+    show(f"{answer['origin']}{label}: {answer['status']}, {answer['size']:,} entries")
+    for problem in answer["problems"]:
+        show(f"  {problem}")
+    rows = (
+        [authority(a), a["last_anchor_utc"] and _time(a["last_anchor_utc"]), a["entries_waiting"]]
+        for a in answer["authorities"]
+    )
+    table("Authorities", ["Name", "Last anchor", "Entries waiting"], rows)
+
+
+def audit(report: Document) -> None:
+    subject = f": {report['origin']}" if "origin" in report else ""
+    show(report["verdict"].upper() + subject + (" (simulated)" if report.get("simulated") else ""))
+    for step in report["steps"]:
+        summary = f". {step['summary']}" if step["summary"] else ""
+        show(f"  {step['step']}. {step['name']}: {step['outcome']}{summary}")
+        for problem in (p for p in report["problems"] if p["step"] == step["step"]):
+            show(f"     {_problem(problem)}")
+    if roots := report.get("anchors", {}).get("roots"):
+        show(f"  Timestamps rest on: {', '.join(roots)}")
+    if report["problems_not_listed"]:
+        show(f"  {report['problems_not_listed']:,} more problems are not listed.")
+    if lacking := report["checks_lacking_input"]:
+        show(f"  {lacking:,} checks lacked their input: envelopes that the bundle leaves out.")
+
+
+def _problem(problem: Document) -> str:
+    text = ": ".join(filter(None, [problem["place"], problem["detail"]]))
+    if problem["verdict"] == "accepted":
+        return f"{text} (accepted by you)"
+    return f"{text} (--accept {problem['accept_as']})" if problem["accept_as"] else text
+
+
+def _anchor_outcome(anchor: Document) -> str:
+    if anchor["outcome"] == "anchored":
+        return f"stamped {anchor['size']:,} entries at {_time(anchor['time_utc'])}"
+    if anchor["outcome"] == "offline":
+        return "it is asked through files: use --write-request, then --read-reply"
+    return str(anchor.get("error") or "nothing new to stamp")
+
+
+def _board_row(row: Document) -> list[object]:
+    notes = [*row["not_ranked_because"], *["training set capped"] * bool(row["train_capped"])]
+    figures = [None if row[name] is None else f"{row[name]:.2f}" for name in ("index", "coverage")]
+    labels = [row["protocol"], row["contamination_status"], row["seq"]]
+    return [row["rank"], row["model_id"], *figures, *labels, "; ".join(notes)]
+
+
+def _why(passport: Document) -> str:
+    codes = _codes(passport)
+    return f"{passport['reason']}; findings: {codes}" if codes else str(passport["reason"])
+
+
+def _codes(item: Document) -> str:
+    return ", ".join(found["code"] for found in item["findings"])
+
+
+def _more(answer: Document) -> None:
+    if answer["next_cursor"] is not None:
+        show(f"There are more: add --after {answer['next_cursor']}")
+
+
+def _time(instant: str) -> str:
+    return f"{instant[:19]}Z"

@@ -1,0 +1,84 @@
+"""The application, assembled."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, closing
+from importlib.metadata import version
+from pathlib import Path
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
+from fastapi_offline import FastAPIOffline
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from medledger.api.http import decisions, evidence, log, operations, responses
+from medledger.api.http.openapi import PROBLEMS
+from medledger.schemas.limits import MAX_BATCH, MAX_BODY_BYTES, MAX_DEPTH
+from medledger.schemas.refusals import RefusalError
+from medledger.service import scheduler
+from medledger.service.callers import Caller
+from medledger.service.core import Service
+from medledger.service.folder import Folder
+
+_DESCRIPTION = (
+    "An audit ledger for medical-AI evidence. Send a token as `Authorization: Bearer`. A body may"
+    f" hold {MAX_BODY_BYTES // 2**20} MiB, {MAX_DEPTH} levels and {MAX_BATCH:,} records."
+)
+
+
+def create_app(service: Service, operator: Caller | None = None) -> FastAPI:
+    """`operator` is the command line's user, for an app that no socket reaches."""
+    app = FastAPIOffline(
+        title="medledger",
+        version=version("medledger"),
+        description=_DESCRIPTION,
+        redoc_url=None,
+        responses=PROBLEMS,
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+    app.state.service, app.state.operator, app.state.recent_callers = service, operator, {}
+    for module in decisions, evidence, log, operations:
+        app.include_router(module.router)
+    app.get("/", include_in_schema=False)(lambda: RedirectResponse("docs"))
+    for kind in RefusalError, RequestValidationError, HTTPException, Exception:
+        app.add_exception_handler(kind, responses.handle)
+    return app
+
+
+def server() -> ASGIApp:
+    """What each worker of `medledger serve` runs: the API, with the scheduler beside it."""
+    service = Service.open(Folder(Path(os.environ["MEDLEDGER_DATA"])))
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        stack = ExitStack()
+        stack.enter_context(closing(service))
+        stack.enter_context(scheduler.running(service))
+        yield
+        await run_in_threadpool(stack.close)
+
+    app = create_app(service)
+    app.router.lifespan_context = lifespan
+    return with_fast_appends(app)
+
+
+def with_fast_appends(app: FastAPI) -> ASGIApp:
+    """Calls the decisions route directly: FastAPI's routing costs more than the append itself."""
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("path") != "/v1/decisions" or scope.get("method") != "POST":
+            return await app(scope, receive, send)
+        scope["app"] = app
+        try:
+            response = await decisions.record_decisions(Request(scope, receive))
+        except Exception as error:
+            await responses.as_problem(error)(scope, receive, send)
+            if not isinstance(error, RefusalError):
+                raise  # for the server's log
+            return None
+        return await response(scope, receive, send)
+
+    return dispatch

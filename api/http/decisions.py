@@ -1,0 +1,116 @@
+"""Runtime decisions."""
+
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query, Request, Response
+from pydantic import Field
+from starlette.concurrency import run_in_threadpool
+
+from medledger.api.http.openapi import records
+from medledger.api.http.requests import (
+    BEARER,
+    AsOf,
+    Ledger,
+    Paged,
+    allowed,
+    caller_of,
+    read_body,
+)
+from medledger.api.http.responses import as_json, as_recorded
+from medledger.projections.decision_queries import DecisionFilter, count_decisions, list_decisions
+from medledger.schemas.canonical import parse_json
+from medledger.schemas.decision import ACTIONS, DECISION_SUBMISSION
+from medledger.schemas.shapes import NAME, list_of
+from medledger.service import reading
+from medledger.service.callers import Caller
+from medledger.service.decisions import DecisionBatch
+from medledger.standards.instants import require_instant
+from medledger.standards.roles import Permission
+
+router = APIRouter(tags=["Decisions"])
+
+Reader = Annotated[Caller, allowed(Permission.READ_OWN_DECISIONS)]
+
+_ONE_OR_MANY = {
+    "oneOf": [DECISION_SUBMISSION.shape, list_of(DECISION_SUBMISSION.shape, at_least=1)]
+}
+_KEY = {"name": "Idempotency-Key", "in": "header", "required": True, "schema": NAME}
+_PARSED_INLINE = 64 * 1024
+_SECONDS_REMEMBERED = 1.0
+
+
+class Filters(AsOf):
+    host: str | None = None
+    passport: str | None = Field(None, description="A passport's id or SHA-256")
+    policy: str | None = Field(None, description="A policy's name or SHA-256")
+    rule_id: str | None = None
+    action: str | None = Field(None, pattern=f"^({'|'.join(ACTIONS)})$")
+    finding: str | None = Field(None, pattern="^[a-z_]+$", description="A code, or `any`")
+    since: str | None = Field(None, description="By the decision's own `ts`; included")
+    until: str | None = Field(None, description="Not included")
+
+    def wanted(self, caller: Caller) -> DecisionFilter:
+        named = self.model_dump(include=set(DecisionFilter.__annotations__), exclude_none=True)
+        for name in named.keys() & {"since", "until"}:
+            named[name] = require_instant(named[name], name)
+        return reading.visible_to(caller, DecisionFilter(**named))
+
+
+class Listing(Filters, Paged):
+    envelope_hash: str | None = Field(None, pattern="^sha256:[0-9a-f]{64}$")
+
+
+class Counting(Filters):
+    by: str = Field("host,action", description="What to group by, separated by commas")
+
+
+@router.post("/v1/decisions", dependencies=[BEARER], **records(_ONE_OR_MANY, _KEY))
+async def record_decisions(request: Request) -> Response:
+    """Record one decision or an array of them, all or none."""
+    caller = await _recent_caller(request)
+    caller.require(Permission.RECORD_DECISIONS)
+    body, key = await read_body(request), request.headers.get("idempotency-key")
+    if len(body) <= _PARSED_INLINE:
+        batch = DecisionBatch(parse_json(body), key)
+    else:
+        batch = await run_in_threadpool(lambda: DecisionBatch(parse_json(body), key))
+    record = request.app.state.service.record_async
+    return as_recorded(await record(caller, batch, len(batch.drafts), batch.retry_keys(caller)))
+
+
+@router.get("/v1/decisions")
+def decisions(caller: Reader, ledger: Ledger, query: Annotated[Listing, Query()]) -> Response:
+    """Decisions in the order of the log. A host sees only its own."""
+    with ledger.view(query.as_of) as view:
+        return as_json(list_decisions(view, query.page, query.wanted(caller)))
+
+
+@router.get("/v1/decisions/counts")
+def counts(caller: Reader, ledger: Ledger, query: Annotated[Counting, Query()]) -> Response:
+    by = [name.strip() for name in query.by.split(",") if name.strip()]
+    with ledger.view(query.as_of) as view:
+        return as_json(count_decisions(view, query.wanted(caller), by))
+
+
+@router.get("/v1/decisions/{seq}/envelope")
+def envelope(
+    caller: Annotated[Caller, allowed(Permission.READ_ENVELOPES)],
+    ledger: Ledger,
+    seq: Annotated[int, Path(ge=0)],
+) -> Response:
+    """The exact bytes of a decision's inference envelope, which may hold clinical data."""
+    return Response(reading.envelope(ledger, caller, seq), media_type="application/json")
+
+
+async def _recent_caller(request: Request) -> Caller:
+    """Saves a read for each append. Safe, because the token is checked again under the lock."""
+    recent: dict[str, tuple[Caller, float]] = request.app.state.recent_callers
+    header, now = request.headers.get("authorization", ""), time.monotonic()
+    known = recent.get(header)
+    if known is None or now > known[1]:
+        caller = await run_in_threadpool(caller_of, request)
+        if len(recent) > 10_000:
+            recent.clear()
+        known = recent[header] = caller, now + _SECONDS_REMEMBERED
+    return known[0]

@@ -1,0 +1,108 @@
+"""The log itself: checkpoint, entries, proofs, tiles, and what an export needs."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query, Request, Response
+from pydantic import field_validator
+
+from medledger.api.http.requests import BEARER, Ledger, Paged, allowed, caller_of
+from medledger.api.http.responses import as_json
+from medledger.projections import timeline
+from medledger.schemas.catalogue import schema_named
+from medledger.schemas.events import EVENTS
+from medledger.service import anchoring, reading
+from medledger.service.callers import Caller
+from medledger.service.health import health
+from medledger.standards.roles import Permission
+
+router = APIRouter(tags=["Log"])
+
+_ANY_READER = allowed(Permission.READ_PASSPORTS)
+_WHOLE_LOG = [allowed(Permission.READ_LOG)]
+_EXPORT = allowed(Permission.EXPORT)
+
+
+class Entries(Paged):
+    type: str | None = None
+
+    @field_validator("type")
+    @classmethod
+    def _is_known(cls, name: str | None) -> str | None:
+        if name is not None and name not in EVENTS:
+            raise ValueError(f"must be one of {', '.join(EVENTS)}")
+        return name
+
+
+@router.get("/checkpoint", response_class=Response)
+def checkpoint(ledger: Ledger) -> Response:
+    """The newest signed checkpoint. No token is needed."""
+    with ledger.read() as store:
+        return Response(store.checkpoint, 200, {"Cache-Control": "no-cache"}, "text/plain")
+
+
+@router.get("/healthz")
+def healthz(ledger: Ledger) -> Response:
+    """`degraded` still answers 200: a dead authority is no reason to stop taking appends."""
+    return as_json(health(ledger))
+
+
+@router.get("/v1/schemas/{name}")
+def schema(name: str) -> Response:
+    """The JSON Schema of a document or of an event's payload. No token is needed."""
+    return as_json(schema_named(name).document)
+
+
+@router.get("/v1/entries", dependencies=_WHOLE_LOG)
+def entries(ledger: Ledger, query: Annotated[Entries, Query()]) -> Response:
+    with ledger.view(query.as_of) as view:
+        return as_json(timeline.list_entries(view, query.page, query.type))
+
+
+@router.get("/v1/entries/{seq}")
+def entry(
+    caller: Annotated[Caller, _ANY_READER], ledger: Ledger, seq: Annotated[int, Path(ge=0)]
+) -> Response:
+    """An entry, its payload and its proof, if the caller's role may read entries of its type."""
+    return as_json(reading.entry(ledger, caller, seq))
+
+
+@router.get("/v1/consistency", dependencies=[_ANY_READER])
+def consistency(ledger: Ledger, old_size: Annotated[int, Query(alias="from")]) -> Response:
+    """The newest checkpoint, and the proof that it extends the log of an earlier size."""
+    return as_json(reading.consistency(ledger, old_size))
+
+
+@router.get("/v1/anchors", dependencies=_WHOLE_LOG)
+def anchors(ledger: Ledger, query: Annotated[Paged, Query()]) -> Response:
+    with ledger.view(query.as_of) as view:
+        return as_json(timeline.list_anchors(view, query.page))
+
+
+@router.post("/v1/exports")
+def begin_export(caller: Annotated[Caller, _EXPORT], ledger: Ledger) -> Response:
+    """Anchor any news, and answer with the checkpoint whose files make the bundle."""
+    return as_json(anchoring.anchor_for_export(ledger, caller))
+
+
+@router.get("/tile/{path:path}", dependencies=[BEARER], response_class=Response)
+def tile(request: Request, ledger: Ledger, path: str) -> Response:
+    """C2SP tlog-tiles. It takes an auditor's token, unless `public_tiles` is set."""
+    public = ledger.settings.public_tiles
+    if not public:
+        caller_of(request).require(Permission.EXPORT)
+    cache = f"{'public' if public else 'private'}, max-age=31536000, immutable"
+    return _file(reading.bundle_file(ledger, f"tile/{path}"), cache)
+
+
+@router.get("/payloads/{path:path}", dependencies=[_EXPORT], response_class=Response)
+def payloads(ledger: Ledger, path: str) -> Response:
+    return _file(reading.bundle_file(ledger, f"payloads/{path}"), "no-store")
+
+
+@router.get("/attachments/{path:path}", dependencies=[_EXPORT], response_class=Response)
+def attachments(ledger: Ledger, path: str) -> Response:
+    return _file(reading.bundle_file(ledger, f"attachments/{path}"), "no-store")
+
+
+def _file(data: bytes, cache: str) -> Response:
+    return Response(data, 200, {"Cache-Control": cache}, "application/octet-stream")

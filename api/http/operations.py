@@ -1,0 +1,91 @@
+"""Running the ledger: tokens, issuers, the clock and the jobs."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from medledger.api.http.openapi import records, takes
+from medledger.api.http.requests import Body, Ledger, Paged, allowed
+from medledger.api.http.responses import as_json, as_recorded
+from medledger.projections import access as holders
+from medledger.projections import rebuild
+from medledger.schemas import requests
+from medledger.service import access, anchoring, clock, expiry
+from medledger.service.anchoring import When
+from medledger.service.callers import Caller
+from medledger.standards.roles import Permission
+
+router = APIRouter(prefix="/v1", tags=["Operations"])
+
+Admin = Annotated[Caller, allowed(Permission.ADMINISTER)]
+Anchorer = Annotated[Caller, allowed(Permission.ANCHOR)]
+
+
+@router.post("/tokens", **records(requests.TOKEN_GRANT.shape))
+def grant_token(caller: Admin, ledger: Ledger, body: Body) -> Response:
+    """The answer is the only place where the token itself ever stands."""
+    return as_recorded(ledger.record(caller, access.grant_token(body)))
+
+
+@router.post("/tokens/revoke", **records(requests.TOKEN_REVOCATION.shape))
+def revoke_tokens(caller: Admin, ledger: Ledger, body: Body) -> Response:
+    """Revoke one token by its id, or every token of a name."""
+    return as_recorded(ledger.record(caller, access.revoke_tokens(body)))
+
+
+@router.get("/tokens", dependencies=[allowed(Permission.READ_LOG)])
+def tokens(ledger: Ledger, query: Annotated[Paged, Query()]) -> Response:
+    with ledger.view(query.as_of) as view:
+        return as_json(holders.list_tokens(view, query.page))
+
+
+@router.post("/issuers", **records(requests.ISSUER.shape))
+def register_issuer(caller: Admin, ledger: Ledger, body: Body) -> Response:
+    return as_recorded(ledger.record(caller, access.register_issuer(body)))
+
+
+@router.get("/issuers", dependencies=[allowed(Permission.READ_PASSPORTS)])
+def issuers(ledger: Ledger, query: Annotated[Paged, Query()]) -> Response:
+    with ledger.view(query.as_of) as view:
+        return as_json(holders.list_issuers(view, query.page))
+
+
+@router.post("/clock/confirm", **records(requests.REASONED.shape))
+def confirm_clock(caller: Admin, ledger: Ledger, body: Body) -> Response:
+    """Vouch for the server's clock, which lifts the clock guard's hold."""
+    return as_recorded(ledger.record(caller, clock.confirm_by_admin(ledger.clock, body)))
+
+
+@router.post("/jobs/anchor", **takes(requests.ANCHOR_JOB.shape))
+def anchor(caller: Anchorer, ledger: Ledger, body: Body) -> Response:
+    """Anchor the head at each authority that has not stamped the latest news."""
+    requests.ANCHOR_JOB.check(body)
+    return as_json(
+        anchoring.anchor(ledger, caller, When.FORCED if body.get("force") else When.ASKED)
+    )
+
+
+@router.post("/anchors/request")
+def anchor_request(_: Anchorer, ledger: Ledger) -> Response:
+    """An RFC 3161 request for the head, to carry out of an isolated network."""
+    return as_json(anchoring.write_request(ledger))
+
+
+@router.post("/anchors/reply", **records(requests.ANCHOR_REPLY.shape))
+def anchor_reply(caller: Anchorer, ledger: Ledger, body: Body) -> Response:
+    return as_recorded(ledger.record(caller, anchoring.take_reply(ledger, body)))
+
+
+@router.post("/jobs/expire", **takes(requests.EXPIRY_JOB.shape))
+def expire(
+    caller: Annotated[Caller, allowed(Permission.EXPIRE)], ledger: Ledger, body: Body
+) -> Response:
+    requests.EXPIRY_JOB.check(body)
+    return as_json(expiry.expire(ledger, caller, dry_run=body.get("dry_run", False)))
+
+
+@router.post("/jobs/rebuild", **takes(requests.REBUILD_JOB.shape))
+def rebuild_projections(_: Admin, ledger: Ledger, body: Body) -> Response:
+    """Recreate the projections from the log; with `check`, only compare them with it."""
+    requests.REBUILD_JOB.check(body)
+    return as_json((rebuild.check if body.get("check") else rebuild.rebuild)(ledger.database))

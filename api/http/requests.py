@@ -1,0 +1,92 @@
+"""What a route takes from a request: the ledger, the caller, the body and the query."""
+
+from typing import Annotated, Any
+
+from fastapi import Depends, Request
+from fastapi.security import HTTPBearer
+from pydantic import BaseModel, ConfigDict, Field
+from starlette.requests import ClientDisconnect
+
+from medledger.projections.view import Page
+from medledger.schemas.canonical import parse_json
+from medledger.schemas.limits import BodyGauge, check_size
+from medledger.schemas.refusals import MalformedError, UnauthenticatedError
+from medledger.service.callers import Caller
+from medledger.service.core import Service
+from medledger.standards.roles import Permission
+
+MAX_POSITION = 2**62
+
+# Here for the OpenAPI document; `bearer_of` reads the header.
+BEARER = Depends(HTTPBearer(auto_error=False))
+
+
+async def service_of(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+def bearer_of(request: Request) -> str:
+    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not secret.strip():
+        raise UnauthenticatedError("send a token, as `Authorization: Bearer <token>`")
+    return secret.strip()
+
+
+def caller_of(request: Request) -> Caller:
+    """Only the command line's own in-process app has an operator; a server never does."""
+    operator: Caller | None = request.app.state.operator
+    service: Service = request.app.state.service
+    return operator or service.authenticate(bearer_of(request))
+
+
+def allowed(*permissions: Permission) -> Any:
+    """A dependency: the caller, who must hold one of these. It runs before any body is read."""
+
+    def dependency(request: Request, _: Annotated[object, BEARER]) -> Caller:
+        caller = caller_of(request)
+        if not any(map(caller.may, permissions)):
+            caller.require(permissions[0])
+        return caller
+
+    return Depends(dependency)
+
+
+async def read_body(request: Request) -> bytes:
+    check_size(int(request.headers.get("content-length", 0)))
+    gauge, pieces = BodyGauge(), []
+    try:
+        async for piece in request.stream():
+            if piece:
+                gauge.feed(piece)
+                pieces.append(piece)
+    except ClientDisconnect:
+        raise MalformedError("the body was cut off") from None
+    return b"".join(pieces) or b"{}"
+
+
+async def _json_body(request: Request) -> Any:
+    return parse_json(await read_body(request))
+
+
+Ledger = Annotated[Service, Depends(service_of)]
+Body = Annotated[Any, Depends(_json_body)]
+
+
+class AsOf(BaseModel):
+    """An unknown parameter is refused: a mistyped `as_of` must not pass for the present."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    as_of: str | None = Field(
+        None, description="A position, an ISO 8601 time, or a date (as it stood at that day's end)"
+    )
+
+
+class Paged(AsOf):
+    cursor: int = Field(-1, ge=-1, le=MAX_POSITION, description="A page's `next_cursor`")
+    limit: int = Field(100, ge=1, le=1000)
+
+    @property
+    def page(self) -> Page:
+        return Page(self.cursor, self.limit)

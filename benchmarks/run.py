@@ -1,0 +1,121 @@
+"""`make bench`: medledger beside its peers, in one run. Only ratios within a run mean anything."""
+
+import argparse
+import itertools
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from random import Random
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import orjson
+
+from benchmarks import peers
+from benchmarks.load import Load, drive, request
+from medledger.ledger.clock import Clock
+from medledger.service.demo import samples
+from tests.support.ledgers import Ledger
+from tests.support.postgres import Cluster
+from tests.support.server import MEDLEDGER, Server
+
+# Clients, and decisions in each request.
+SHAPES = [(1, 1), (64, 1), (512, 1), (2, 1000)]
+
+_keys = itertools.count()
+
+
+def bodies(count: int) -> list[bytes]:
+    """Simulated decisions with their envelopes, no two alike."""
+    rng, now = Random(1), Clock().now()
+    return [orjson.dumps(samples.submission("model@1", now + n * 997, rng)) for n in range(count)]
+
+
+def posts(path: str, token: str, pool: list[bytes], batch: int) -> Iterator[bytes]:
+    for start in range(0, len(pool), batch):
+        body = pool[start] if batch == 1 else b"[%s]" % b",".join(pool[start : start + batch])
+        headers = {"Authorization": f"Bearer {token}", "Idempotency-Key": str(next(_keys))}
+        yield request("POST", path, headers, body)
+
+
+def appends(port: int, path: str, token: str, pool: list[bytes], seconds: float) -> list[Load]:
+    drive(port, posts(path, token, pool, 1), 8, 1)  # warms it up
+    loads = [drive(port, posts(path, token, pool, n), clients, seconds) for clients, n in SHAPES]
+    return [
+        load._replace(per_second=load.per_second * batch)
+        for load, (_, batch) in zip(loads, SHAPES, strict=True)
+    ]
+
+
+def timed(*arguments: object) -> float:
+    start = time.perf_counter()
+    subprocess.run([MEDLEDGER, *map(str, arguments)], check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
+def ours(folder: Path, database: str, pool: list[bytes], seconds: float) -> dict[str, float]:
+    with closing(Ledger.create(folder / "data", Clock(), database=database)) as ledger:
+        token, data = ledger.token("host"), ledger.folder
+    with Server(data.path) as server:
+        loads = appends(server.port, "/v1/decisions", token, pool, seconds)
+        size = int(server.client().get("/checkpoint").text.split("\n")[1])
+        rng, bearer = Random(2), {"Authorization": f"Bearer {token}"}
+        paths = (f"/v1/entries/{rng.randrange(100, size - 100)}" for _ in range(2000))
+        proofs = drive(server.port, (request("GET", path, bearer) for path in paths), 1, seconds)
+    trust = ["--key", data.verifier_key, "--tsa-root", data.builtin_root]
+    return {
+        **_by_shape([load.per_second for load in loads]),
+        "p99 at 64 clients, ms": loads[1].p99_ms,
+        "Entry with its proof, p50, ms": proofs.p50_ms,
+        "Exported a second": size / timed("export", folder / "out", "--data", data.path),
+        "Verified a second": size / timed("verify", folder / "out", *trust),
+        "Rebuilt a second": size / timed("rebuild", "--data", data.path),
+        "Entries": size,
+    }
+
+
+def one_pass(cluster: Cluster, pool: list[bytes], seconds: float) -> dict[str, dict[str, float]]:
+    results = {}
+    for name, url in ("SQLite", "sqlite:///ledger.db"), ("PostgreSQL", cluster.new_database()):
+        with TemporaryDirectory() as folder:
+            results[f"medledger, {name}"] = ours(Path(folder), url, pool, seconds)
+    for style in "threaded", "inline":
+        with TemporaryDirectory() as folder, peers.eventsourcing(Path(folder)) as port:
+            loads = appends(port, f"/{style}", "unread", pool, seconds)
+        figures = _by_shape([load.per_second for load in loads])
+        results[f"eventsourcing, {style}"] = figures | {"p99 at 64 clients, ms": loads[1].p99_ms}
+    trigger = peers.Trigger(cluster, pool[0])
+    figures = _by_shape([trigger.appends(clients, batch, seconds) for clients, batch in SHAPES])
+    results["The trigger"] = figures | {"Verified a second": trigger.verified_per_second()}
+    return results
+
+
+def _by_shape(rates: list[float]) -> dict[str, float]:
+    names = [f"Batches of {n:,}" if n > 1 else f"One a request, {c} at once" for c, n in SHAPES]
+    return dict(zip(names, rates, strict=True))
+
+
+def show(passes: list[dict[str, dict[str, float]]]) -> None:
+    """A Markdown table of medians."""
+    systems = list(passes[0])
+    print(f"| | {' | '.join(systems)} |\n|---|{'--:|' * len(systems)}")
+    for row in passes[0][systems[0]]:
+        cells = [[one[name][row] for one in passes if row in one[name]] for name in systems]
+        places = 1 if row.endswith("ms") else 0
+        print(f"| {row} | {' | '.join(f'{median(c):,.{places}f}' if c else '' for c in cells)} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=4, help="for each figure")
+    parser.add_argument("--passes", type=int, default=3)
+    options = parser.parse_args()
+    pool = bodies(300_000)
+    with Cluster() as cluster:
+        show([one_pass(cluster, pool, options.seconds) for _ in range(options.passes)])
+
+
+if __name__ == "__main__":
+    main()

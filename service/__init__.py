@@ -1,0 +1,1 @@
+"""Commands, scheduled jobs, settings, and the one place that wires them to the log."""

@@ -1,0 +1,30 @@
+"""Lifting the clock guard's hold, on the word of an admin or of an authority."""
+
+from typing import Any
+
+from medledger.ledger.clock import TOLERANCE, Clock
+from medledger.projections.view import size_at
+from medledger.schemas import requests
+from medledger.service.writer import Recorded, Work, Writer
+from medledger.standards.instants import Instant, format_instant
+
+
+def confirm_by_admin(clock: Clock, body: Any) -> Work:
+    requests.REASONED.check(body)
+
+    def work(writer: Writer) -> Recorded:
+        seq = confirm(writer, clock.now(), "admin", body["reason"])
+        return Recorded(seq, details={"time_utc": format_instant(writer.turn.now)})
+
+    return work
+
+
+def confirm(writer: Writer, now: Instant, by: str, reason: str) -> int:
+    """If the right time is before the last entry's, the entries dated after it are named as bad."""
+    turn, statement = writer.turn, {"by": by, "reason": reason}
+    if now >= turn.now - TOLERANCE:
+        turn.trust_clock(max(now, turn.now))
+        return writer.record("clock.confirmed", statement)
+    bad = {"first_seq": size_at(turn.store, now), "last_seq": turn.size - 1}
+    turn.trust_clock(now)
+    return writer.record("clock.corrected", statement | bad)

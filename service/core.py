@@ -1,0 +1,128 @@
+"""An open ledger: the one place where settings, clock, database, key and sequencer are wired."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Self, TypeVar
+
+from medledger.ledger.clock import Clock, ClockGuard, Reading
+from medledger.ledger.database import Database
+from medledger.ledger.keys import load_key
+from medledger.ledger.proofs.receipt import Receipt
+from medledger.ledger.sequencer import Request, Sequencer
+from medledger.ledger.store import Store
+from medledger.ledger.turn import Turn
+from medledger.projections import access, timeline
+from medledger.projections.projector import Projections
+from medledger.projections.view import View
+from medledger.schemas.canonical import Document
+from medledger.schemas.refusals import NotFoundError
+from medledger.service.callers import Caller, require_live, token_sha256
+from medledger.service.folder import Folder
+from medledger.service.settings import Settings, load_settings
+from medledger.service.writer import Recorded, Work, Writer
+
+if TYPE_CHECKING:
+    from medledger.anchors.authority import Authority
+
+T = TypeVar("T")
+
+
+class Service:
+    def __init__(
+        self, folder: Folder, settings: Settings, database: Database, clock: Clock
+    ) -> None:
+        self.folder = folder
+        self.settings = settings
+        self.database = database
+        self.clock = clock
+        signer = load_key(folder.key)
+        self.key = signer.verifier
+        self._guard = ClockGuard(clock)
+        self._sequencer = Sequencer(
+            database, signer, self._guard, Projections(), settings.queue_limit
+        )
+        self.has_written = False
+
+    @classmethod
+    def open(cls, folder: Folder, clock: Clock | None = None) -> Self:
+        settings = load_settings(folder)
+        database = Database(settings.database_url(folder))
+        if database.revision() is None:
+            raise NotFoundError(f"{database.url} holds no ledger: was it moved, or never restored?")
+        database.migrate()
+        return cls(folder, settings, database, clock or Clock())
+
+    def close(self) -> None:
+        self._sequencer.close()
+        self.database.close()
+
+    @cached_property
+    def authorities(self) -> Sequence["Authority"]:
+        from medledger.service.authorities import load_authorities  # slow, and reads do without
+
+        return load_authorities(self.folder, self.settings, self.clock)
+
+    @contextmanager
+    def read(self) -> Iterator[Store]:
+        with self.database.read() as connection:
+            yield Store(connection)
+
+    @contextmanager
+    def view(self, as_of: str | None = None) -> Iterator[View]:
+        with self.read() as store:
+            yield View.open(store, as_of, self.clock.now())
+
+    def read_clock(self, store: Store) -> Reading:
+        last = store.entry(store.size - 1).recorded
+        return self._guard.read(
+            store.size, last, partial(timeline.confirmed_since, store.connection)
+        )
+
+    def authenticate(self, secret: str) -> Caller:
+        digest = token_sha256(secret)
+        with self.database.read() as connection:
+            token = require_live(access.find_token(connection, digest), self.clock.now())
+        return Caller(token.name, token.role, token.actor, digest)
+
+    def run(
+        self,
+        caller: Caller,
+        work: Callable[[Writer], T],
+        weight: int = 1,
+        retry_keys: Sequence[bytes] = (),
+    ) -> T:
+        """Do `work` under the write lock, and return its result once that is durable."""
+        return self._commit(_request(caller, work, weight, retry_keys))[0]
+
+    def record(self, caller: Caller, work: Work) -> Document:
+        """Like `run`, and answer with a receipt."""
+        recorded, turn = self._commit(_request(caller, work, 1, ()))
+        receipt = turn.receipt(recorded.seq) if recorded.new else self._receipt(recorded)
+        return recorded.document() | {"receipt": receipt}
+
+    async def record_async(
+        self, caller: Caller, work: Work, weight: int, retry_keys: Sequence[bytes]
+    ) -> Document:
+        request = _request(caller, work, weight, retry_keys)
+        recorded, turn = await self._sequencer.commit_async(request)
+        self.has_written |= recorded.new
+        if recorded.new:
+            return recorded.document() | {"receipt": turn.receipt(recorded.seq)}
+        return recorded.document() | {"receipt": await asyncio.to_thread(self._receipt, recorded)}
+
+    def _commit(self, request: Request[Projections, T]) -> tuple[T, Turn[Projections]]:
+        result, turn = self._sequencer.commit(request)
+        self.has_written |= turn.size > turn.first
+        return result, turn
+
+    def _receipt(self, recorded: Recorded) -> Receipt:
+        with self.read() as store:
+            return store.receipt(recorded.seq)
+
+
+def _request(
+    caller: Caller, work: Callable[[Writer], T], weight: int, retry_keys: Sequence[bytes]
+) -> Request[Projections, T]:
+    return Request(lambda turn: work(Writer(turn, caller)), weight, retry_keys)

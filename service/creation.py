@@ -1,0 +1,115 @@
+"""`init`: a new ledger's folder, key, database and entry 0."""
+
+import json
+import secrets
+import shutil
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from medledger.ledger.clock import Clock
+from medledger.ledger.database import Database
+from medledger.ledger.keys import create_key, write_new
+from medledger.ledger.proofs.note import KEY_NAME
+from medledger.ledger.store import Store
+from medledger.schemas.events import RULES_VERSION
+from medledger.schemas.refusals import ConflictError, InvalidError
+from medledger.schemas.shapes import MAX_NAME_LENGTH
+from medledger.service.authorities import Choice
+from medledger.service.callers import SCHEDULER, Caller
+from medledger.service.core import Service
+from medledger.service.folder import Folder
+from medledger.service.settings import BUILTIN, DEFAULT_DATABASE, parse_settings
+from medledger.service.writer import Writer, new_id
+from medledger.standards.instants import DAY, MINUTE, SECOND
+
+_SETTINGS = """\
+# Settings of this ledger; the values in comments are the defaults. Restart `serve` after a change.
+database = {database}
+# public_tiles = false  # true lets anyone read the entries and the tree, but never a payload
+# queue_limit = 50000   # entries that may wait for a commit before the server answers 503
+
+[anchoring]
+# interval = "15m"  # while there is news
+# urgent = "1m"     # after a passport or key event
+# idle = "24h"
+# deadline = "10s"  # for one exchange with an authority
+
+[expiry]
+# interval = "1m"
+"""
+
+
+@dataclass(frozen=True)
+class Plan:
+    origin: str | None = None
+    database: str = DEFAULT_DATABASE
+    authorities: Sequence[Choice] = (Choice(BUILTIN, BUILTIN),)
+    max_delay: int = DAY
+    simulated: bool = False
+
+
+def create(folder: Folder, plan: Plan, clock: Clock) -> Service:
+    """A refusal or a failure leaves the folder as it was."""
+    origin = plan.origin or f"medledger.local/{secrets.token_hex(6)}"
+    _check(folder, plan, origin)
+    text = _SETTINGS.format(database=json.dumps(plan.database, ensure_ascii=False))
+    text += "".join(choice.as_toml() for choice in plan.authorities)
+    settings = parse_settings(text.encode(), "settings")
+    with ExitStack() as undo:
+        folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Made first, so that of two `init`s at once, one stops before it has anything to undo.
+        signer = create_key(folder.key, origin)
+        undo.callback(_remove_new, folder, set(folder.path.iterdir()) - {folder.key})
+        database = undo.enter_context(closing(Database(settings.database_url(folder))))
+        _prepare(database)
+        write_new(folder.verifier_key, f"{signer.verifier}\n".encode())
+        for choice in plan.authorities:
+            choice.install(folder, clock.now())
+        write_new(folder.settings, text.encode(), secret=True)  # it may hold a password
+        service = undo.enter_context(closing(Service(folder, settings, database, clock)))
+        service.run(Caller.system_user(), lambda writer: _begin(writer, service, plan))
+        undo.pop_all()
+    return service
+
+
+def _check(folder: Folder, plan: Plan, origin: str) -> None:
+    for path in folder.settings, folder.key:
+        if path.exists():
+            raise ConflictError(f"{folder.path} holds a ledger already: it has {path.name}")
+    fits = KEY_NAME.fullmatch(origin) and origin.isprintable() and len(origin) <= MAX_NAME_LENGTH
+    if not fits or "://" in origin:
+        example = "such as ledger.example.org/evidence"
+        raise InvalidError(f"must have no scheme, space or plus sign, {example}", field="origin")
+    if not MINUTE <= plan.max_delay <= DAY:
+        raise InvalidError("must be between 1 minute and 24 hours", field="max-delay")
+
+
+def _prepare(database: Database) -> None:
+    if database.url.get_backend_name() == "sqlite":
+        Path(str(database.url.database)).touch(mode=0o600)  # its WAL takes the same mode
+    database.migrate()
+    with database.read() as connection:
+        if Store(connection).checkpoint:
+            raise ConflictError(f"{database.url} holds a ledger already")
+
+
+def _begin(writer: Writer, service: Service, plan: Plan) -> None:
+    created = {
+        "origin": service.key.name,
+        "verifier_key": str(service.key),
+        "anchoring": {"max_delay_seconds": plan.max_delay // SECOND},
+        "rules_version": RULES_VERSION,
+    }
+    writer.record("ledger.created", created | ({"simulated": True} if plan.simulated else {}))
+    grant = {"actor": new_id(), "name": SCHEDULER.name, "role": SCHEDULER.role}
+    writer.record("operator.enrolled", grant)
+
+
+def _remove_new(folder: Folder, before: set[Path]) -> None:
+    for path in set(folder.path.iterdir()) - before:
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()

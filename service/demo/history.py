@@ -1,0 +1,119 @@
+"""Four months of a ledger's life, on a simulated clock and through the real commands and jobs."""
+
+from collections.abc import Callable
+from contextlib import closing
+from random import Random
+
+from nacl.signing import SigningKey
+
+from medledger.audit.trust import Progress
+from medledger.ledger.clock import Clock, SimulatedClock
+from medledger.ledger.proofs import encode_b64
+from medledger.schemas.canonical import Document
+from medledger.schemas.limits import MAX_BATCH
+from medledger.service import access, evidence
+from medledger.service.anchoring import When, anchor
+from medledger.service.callers import SCHEDULER, Caller
+from medledger.service.core import Service
+from medledger.service.creation import Plan, create
+from medledger.service.decisions import DecisionBatch
+from medledger.service.demo import samples
+from medledger.service.demo.samples import CHEST, SEPSIS, SKIN, Task
+from medledger.service.expiry import expire
+from medledger.service.folder import Folder
+from medledger.standards.instants import DAY, MINUTE
+
+DAYS = 120
+
+_MODEL_AT = {"sim-north-clinic": "sim-vit", "sim-south-clinic": "sim-cnn", "sim-ward": "sim-trees"}
+
+
+def build(folder: Folder, decisions: int, progress: Progress) -> None:
+    """The history ends in the present, so that the ledger can be served afterwards."""
+    clock = SimulatedClock(Clock().now() - DAYS * DAY - 20 * MINUTE)
+    plan = Plan(origin="demo.medledger.local/simulated", simulated=True)
+    with closing(create(folder, plan, clock)) as service:
+        story = _Story(service)
+        for day in range(DAYS + 1):
+            story.episodes.get(day, lambda: None)()
+            story.infer(day, decisions * (day + 1) // (DAYS + 1) - decisions * day // (DAYS + 1))
+            clock.sleep(15 * MINUTE)
+            expire(service, SCHEDULER)
+            anchor(service, SCHEDULER, When.DUE)
+            clock.sleep(DAY - 15 * MINUTE)
+            progress("Simulating days", day, DAYS)
+
+
+class _Story:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._rng = Random(1)
+        self._key = SigningKey.generate()
+        self._passports: dict[str, Document] = {}
+        issuer = {"name": samples.ISSUER, "public_key_b64": encode_b64(bytes(self._key.verify_key))}
+        service.record(Caller.system_user(), access.register_issuer(issuer))
+        self._lab = self._hire("sim-lab", "evaluator")
+        self._issuer = self._hire("sim-lab", "issuer")
+        self._board = self._hire("sim-board", "board")
+        self._hosts = {name: self._hire(name, "host") for name in _MODEL_AT}
+        self.episodes: dict[int, Callable[[], None]] = {
+            0: self._first_round,
+            20: lambda: self._certify("sim-linear", 0.52, [CHEST, SEPSIS], days=40),
+            35: self._bad_news,
+            50: lambda: self._govern("sim-cnn", "passport.suspended", "drift at one site"),
+            57: lambda: self._govern(
+                "sim-cnn", "passport.reinstated", "a scanner was recalibrated"
+            ),
+            70: lambda: self._certify("sim-vit", 0.86, [CHEST, SKIN], days=180),
+            80: lambda: self._certify("sim-leaky", 0.74, [SKIN], days=90),
+            95: lambda: self._govern(
+                "sim-leaky", "passport.revoked", "it was fitted on test cases"
+            ),
+        }
+
+    def infer(self, day: int, count: int) -> None:
+        now = self._service.clock.now()
+        for turn, (name, host) in enumerate(self._hosts.items()):
+            passport = self._passports[_MODEL_AT[name]]
+            share = len(range((turn + day) % len(self._hosts), count, len(self._hosts)))
+            for start in range(0, share, MAX_BATCH):
+                made = [
+                    samples.submission(passport["passport_id"], now, self._rng)
+                    | {"passport_sha256": passport["sha256"]}
+                    for _ in range(min(MAX_BATCH, share - start))
+                ]
+                self._service.record(host, DecisionBatch(made, f"day-{day}-{start}"))
+
+    def _first_round(self) -> None:
+        self._certify("sim-vit", 0.78, [CHEST, SKIN], days=90)
+        self._certify("sim-cnn", 0.71, [CHEST, SKIN], days=140)
+        self._certify("sim-trees", 0.69, [SEPSIS], days=365)
+
+    def _bad_news(self) -> None:
+        boast = self._result("sim-boastful", CHEST, 0.6)
+        boast["composite"]["index"] = 93.5
+        crash = self._result("sim-fragile", CHEST, 0.6)
+        crash |= {"error": "ran out of memory", "dimensions": {}, "composite": None}
+        for record in boast, crash:
+            self._service.record(self._lab, evidence.record_evaluation(record))
+
+    def _certify(self, model: str, skill: float, tasks: list[Task], *, days: int) -> None:
+        records = [self._result(model, task, skill) for task in tasks]
+        for record in records:
+            self._service.record(self._lab, evidence.record_evaluation(record))
+        now = self._service.clock.now()
+        signed = samples.passport(records, self._key, now, now + days * DAY)
+        self._passports[model] = self._service.record(
+            self._issuer, evidence.record_passport(signed)
+        )
+
+    def _govern(self, model: str, event_type: str, reason: str) -> None:
+        sha256, body = self._passports[model]["sha256"], {"reason": f"simulated: {reason}"}
+        self._service.record(self._board, evidence.change_passport(event_type, sha256, body))
+
+    def _result(self, model: str, task: Task, skill: float) -> Document:
+        return samples.result_record(model, task, skill, self._service.clock.now(), self._rng)
+
+    def _hire(self, name: str, role: str) -> Caller:
+        work = access.grant_token({"name": name, "role": role})
+        return self._service.authenticate(self._service.record(Caller.system_user(), work)["token"])

@@ -1,0 +1,164 @@
+"""Simulated result records, passports and inference envelopes. Each says that it is simulated."""
+
+from random import Random
+from typing import NamedTuple
+
+from nacl.signing import SigningKey
+
+from medledger.ledger.proofs import encode_b64
+from medledger.schemas.canonical import Document, digest_of
+from medledger.schemas.evaluation import EVALUATION_ITEM
+from medledger.standards import medeval
+from medledger.standards import passport as passport_rules
+from medledger.standards.decision import effective_action
+from medledger.standards.instants import Instant, format_instant
+
+ISSUER = "Simulated evaluation lab"
+SPEC_VERSION = "MedEval-1 v0.1"
+
+
+class Task(NamedTuple):
+    id: str
+    name: str
+    modality: str
+    kind: str
+    classes: int
+
+
+CHEST = Task("sim-chest-xray", "Simulated chest X-ray findings", "X-ray", "imaging", 2)
+SKIN = Task("sim-skin-lesion", "Simulated skin lesions", "dermatoscopy", "imaging", 7)
+SEPSIS = Task("sim-sepsis", "Simulated sepsis onset", "health record", "tabular", 2)
+
+
+def result_record(model: str, task: Task, skill: float, when: Instant, rng: Random) -> Document:
+    """`skill`, from 0 to 1, is roughly what every dimension will score."""
+    dimensions = _dimensions(task, skill, rng)
+    scores = medeval.scores_of({"dimensions": dimensions})
+    index, coverage = medeval.composite(scores, medeval.V0_1)
+    return {
+        "simulated": True,
+        "model_id": model,
+        "model_name": f"{model} (simulated)",
+        "family": "simulated",
+        "params": "1M",
+        "task": task.id,
+        "task_name": task.name,
+        "modality": task.modality,
+        "kind": task.kind,
+        "domain": None,
+        "spec_version": SPEC_VERSION,
+        "code_fingerprint": digest_of(model)[:12],
+        "dataset_version": "1",
+        "seed": 0,
+        "device": "cpu",
+        "n_test": 2000,
+        "n_classes": task.classes,
+        "split_origin": "minted",
+        "timestamp": format_instant(when),
+        "protocol": "C" if task.kind == "imaging" else None,
+        "contamination_status": "clean",
+        "training_recipe": {"augmentation": False, "epochs": 20, "initialisation": "random"},
+        "dimensions": dimensions,
+        "composite": {"index": index, "coverage": coverage, "dimensions_scored": sorted(scores)},
+        "limitations": {
+            "train_capped": False,
+            "n_train_available": 12_000,
+            "has_real_subgroup_metadata": False,
+        },
+    }
+
+
+def passport(
+    records: list[Document], key: SigningKey, issued: Instant, expiry: Instant
+) -> Document:
+    subject = {n: records[0][n] for n in ("model_id", "model_name", "family", "params")}
+    fingerprint, public_key = records[0]["code_fingerprint"], encode_b64(bytes(key.verify_key))
+    listed = EVALUATION_ITEM["properties"]
+    unsigned = {
+        "passport_version": "0.1",
+        "spec_version": SPEC_VERSION,
+        "issued_utc": format_instant(issued),
+        "expiry_utc": format_instant(expiry),
+        "expiry_basis": "a fixed term, in a simulation",
+        "canonicalisation": {
+            "form": "sorted keys, no spaces, ASCII",
+            "float_rounding": "6 decimal places",
+            "signed_over": "every member but signature",
+        },
+        "subject": subject | {"code_fingerprint": fingerprint, "code_fingerprints": [fingerprint]},
+        "computed": {
+            "evaluations": [{n: v for n, v in r.items() if n in listed} for r in records],
+            "cross_site": None,
+            "heldout": None,
+            "audit": None,
+            "sources": [{"path": f"{r['task']}.json", "sha256": digest_of(r)} for r in records],
+        },
+        "declared": None,
+        "declared_note": "simulated: there is no vendor",
+        "observed": None,
+        "issuer": {"name": ISSUER, "key_id": "1", "algo": "Ed25519", "public_key_b64": public_key},
+    }
+    return passport_rules.sign(unsigned, key)
+
+
+def inference_envelope(model: str, when: Instant, rng: Random) -> Document:
+    return {
+        "model_id": model,
+        "confidence": round(rng.betavariate(12, 1.5), 4),
+        "ood_score": round(rng.betavariate(1.5, 12), 4),
+        "site_profile": rng.choice(["simulated-scanner-a", "simulated-scanner-b"]),
+        "subgroup": rng.choice(["adult", "adult", "elderly", "paediatric"]),
+        "ts": format_instant(when),
+    }
+
+
+def submission(passport_id: str, when: Instant, rng: Random) -> Document:
+    """A decision with its envelope, as a host would post it."""
+    envelope = inference_envelope(passport_id.partition("@")[0], when, rng)
+    action, rule, because = "allow", None, "no rule matched, so the default action applies"
+    if envelope["confidence"] < 0.75:
+        action, rule, because = "defer_to_human", "low-confidence", "the model is not confident"
+    decision: Document = {
+        "action": action,
+        "effective_action": effective_action(action, "log_only"),
+        "mode": "log_only",
+        "rule_id": rule,
+        "because": because,
+        "policy": "simulated-policy",
+        "policy_version": "1",
+        "passport_id": passport_id,
+        "envelope_hash": f"sha256:{digest_of(envelope)}",
+        "unresolved": [],
+        "ts": format_instant(when),
+    }
+    return {"decision": decision, "envelope": envelope}
+
+
+def _dimensions(task: Task, skill: float, rng: Random) -> Document:
+    def draw() -> float:
+        return round(min(max(rng.gauss(skill, 0.04), 0.01), 0.99), 4)
+
+    def above_chance(measurement: str) -> Document:
+        share, chance = draw(), 1 / task.classes
+        return {
+            "score": round(100 * share, 2),
+            measurement: round(chance + share * (1 - chance), 6),
+        }
+
+    def retained() -> Document:
+        share = draw()
+        return {"score": round(100 * share, 2), "mean_retention": share}
+
+    calibration, is_image = draw(), task.kind == "imaging"
+    return {
+        "accuracy": above_chance("balanced_accuracy"),
+        "acquisition": retained() if is_image else None,
+        "calibration": {
+            "score": round(100 * calibration, 2),
+            "ece": round(0.2 - calibration / 5, 6),
+        },
+        "corruption": retained() if is_image else None,
+        "limited_data": retained(),
+        "subgroup": above_chance("worst_group"),
+        "uncertainty": above_chance("coverage_auc"),
+    }

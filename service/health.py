@@ -1,0 +1,54 @@
+"""Whether the ledger is keeping its promises. It holds nothing that needs a token."""
+
+from medledger.anchors.attempts import last_attempt
+from medledger.anchors.authority import Authority
+from medledger.ledger.store import Store
+from medledger.ledger.turn import Head
+from medledger.projections import passports, timeline
+from medledger.schemas.canonical import Document
+from medledger.service.core import Service
+from medledger.standards.instants import SECOND, Instant, format_instant, format_span
+
+
+def health(service: Service) -> Document:
+    with service.read() as store:
+        Head.load(store, service.key)
+        created = store.payload(0)
+        now, objection = service.read_clock(store)
+        authorities = [_authority(store, authority) for authority in service.authorities]
+        problems = [f"appends are held: {objection}"] if objection else []
+        problems += [f"{a['name']}: {a['error']}" for a in authorities if a["error"]]
+        waiting = _oldest_unanchored(store, service)
+        if waiting and now - waiting > created["anchoring"]["max_delay_seconds"] * SECOND // 2:
+            problems.append(f"entries have waited {format_span(now - waiting)} for an anchor")
+        return {
+            "status": "degraded" if problems else "ok",
+            "problems": problems,
+            "origin": service.key.name,
+            "size": store.size,
+            "simulated": created.get("simulated", False),
+            "authorities": authorities,
+            "expiries_due": len(passports.past_their_date(store.connection, store.size, now)),
+        }
+
+
+def _authority(store: Store, authority: Authority) -> Document:
+    backlog = timeline.backlog(store.connection, store.size, authority.name)
+    attempt = last_attempt(store.connection, authority.name)
+    last = backlog.last_anchored
+    return {
+        "name": authority.name,
+        "self_issued": authority.self_issued,
+        "last_anchor_utc": None if last is None else format_instant(last),
+        "entries_waiting": backlog.news,
+        "failures": attempt.failures if attempt.error else 0,
+        "error": attempt.error,
+    }
+
+
+def _oldest_unanchored(store: Store, service: Service) -> Instant | None:
+    """By the authorities that an auditor would trust: the independent ones, if there are any."""
+    counted = [a for a in service.authorities if not a.self_issued] or service.authorities
+    backlogs = [timeline.backlog(store.connection, store.size, a.name) for a in counted]
+    seq = min(backlogs, key=lambda backlog: backlog.news).oldest_news
+    return None if seq is None else store.entry(seq).recorded
