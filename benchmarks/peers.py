@@ -45,6 +45,7 @@ class Trigger:
 
     def appends(self, clients: int, batch: int, seconds: float) -> float:
         script = f"INSERT INTO audit (body) SELECT :body FROM generate_series(1, {batch});"
+        seconds += clients / 50  # pgbench's clock runs while it connects, though its rate is net
         options = ["-n", "-M", "prepared", "-c", str(clients), "-T", str(round(seconds)), "-f", "-"]
         command = [program("pgbench"), *options, "-D", f"body={self._body}", self._url]
         ran = subprocess.run(command, input=script, capture_output=True, text=True, check=True)

@@ -2,9 +2,9 @@
 
 import fcntl
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -19,6 +19,10 @@ _POSTGRES_TURN = (
     "SELECT pg_advisory_xact_lock(7882817139502245746),"
     " CASE current_setting('synchronous_commit')"
     " WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
+)
+_PRAGMAS = (
+    *("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON"),
+    *("wal_autocheckpoint=8192", "cache_size=-16384"),  # 32 MiB of WAL; 16 MiB of cache
 )
 _ROWS_PER_INSERT = 128
 
@@ -36,16 +40,16 @@ class Database:
     @contextmanager
     def read(self) -> Iterator[Connection]:
         """One consistent snapshot, which blocks no writer."""
-        with _outages_as_refusals(), self._snapshots.connect() as connection:
+        with self._outages(), self._snapshots.connect() as connection:
             if self._is_sqlite:
-                connection.exec_driver_sql("BEGIN")
+                execute(connection, "BEGIN")
             yield connection
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """The write lock, across all processes. The commit is durable when the block ends."""
-        with _outages_as_refusals(), self._file_lock(), self._engine.begin() as connection:
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if self._is_sqlite else _POSTGRES_TURN)
+        with self._outages(), self._file_lock(), self._engine.begin() as connection:
+            execute(connection, "BEGIN IMMEDIATE" if self._is_sqlite else _POSTGRES_TURN)
             yield connection
 
     def revision(self) -> str | None:
@@ -71,6 +75,17 @@ class Database:
         # Closing the last SQLite connection checkpoints the WAL, so it too needs the lock.
         with self._file_lock():
             self._engine.dispose()
+
+    @contextmanager
+    def _outages(self) -> Iterator[None]:
+        driver = self._engine.dialect.loaded_dbapi
+        try:
+            yield
+        except (exc.OperationalError, exc.InterfaceError, driver.OperationalError) as error:
+            cause = str(getattr(error, "orig", error)).partition("\n")[0]
+            raise UnavailableError(f"the database failed: {cause}") from error
+        except exc.TimeoutError as error:
+            raise UnavailableError("every connection to the database is busy") from error
 
     @contextmanager
     def _file_lock(self) -> Iterator[None]:
@@ -101,41 +116,68 @@ def parse_url(url: str | URL) -> URL:
     return parsed
 
 
+def execute(connection: Connection, statement: str, values: Sequence[Any] = ()) -> list[Any]:
+    """Run SQL with `?` marks on the driver itself, in the connection's transaction.
+
+    Only for the few statements that every commit and proof runs: Core would triple their cost.
+    """
+    if not connection.in_transaction():
+        connection.begin()
+    driver: Any = connection.connection.driver_connection
+    if connection.dialect.name == "postgresql":
+        statement = statement.replace("?", "%b")
+    cursor = driver.execute(statement, values)
+    return list(cursor.fetchall()) if cursor.description else []
+
+
+def select_among(connection: Connection, table: Table, keys: Collection[Any]) -> list[Any]:
+    """The rows whose first column holds one of `keys`."""
+    select = f"SELECT {', '.join(table.columns.keys())} FROM {table.name}"
+    where = f"{select} WHERE {table.columns[0].name}"
+    if connection.dialect.name == "postgresql":
+        return execute(connection, f"{where} = ANY(?)", [list(keys)])
+    return execute(connection, f"{where} IN ({','.join('?' * len(keys))})", list(keys))
+
+
 def insert_rows(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
     """Insert integers and bytes, in the table's column order, with as few statements as may be.
 
     `executemany` would give up the GIL for each row, and wait to get it back.
     """
     if len(rows) > 1 and connection.dialect.name == "postgresql":
-        arrays = (f"%b::{c.type.compile(connection.dialect)}[]" for c in table.columns)
-        statement = f"{_insert_into(table)} SELECT * FROM unnest({', '.join(arrays)})"
-        connection.exec_driver_sql(statement, tuple(map(list, zip(*rows, strict=True))))
+        columns = list(map(list, zip(*rows, strict=True)))
+        execute(connection, _insert_arrays(table), columns)
         return
-    mark = "?" if connection.dialect.name == "sqlite" else "%s"
     for start in range(0, len(rows), _ROWS_PER_INSERT):
         some = rows[start : start + _ROWS_PER_INSERT]
-        statement = _insert_values(table, len(some), mark)
-        connection.exec_driver_sql(statement, tuple(chain.from_iterable(some)))
+        execute(connection, _insert_values(table, len(some)), list(chain.from_iterable(some)))
+
+
+@cache
+def _insert_arrays(table: Table) -> str:
+    arrays = ["?::bytea[]" if c.type.python_type is bytes else "?::bigint[]" for c in table.columns]
+    return f"{_insert_into(table)} SELECT * FROM unnest({', '.join(arrays)})"
+
+
+@cache
+def _insert_values(table: Table, count: int) -> str:
+    row = f"({','.join('?' * len(table.columns))})"
+    return f"{_insert_into(table)} VALUES {','.join([row] * count)}"
 
 
 def _insert_into(table: Table) -> str:
     return f"INSERT INTO {table.name} ({', '.join(table.columns.keys())})"
 
 
-@lru_cache(maxsize=1024)
-def _insert_values(table: Table, count: int, mark: str) -> str:
-    row = f"({', '.join([mark] * len(table.columns))})"
-    return f"{_insert_into(table)} VALUES {', '.join([row] * count)}"
-
-
 def _sqlite_engine(url: URL) -> Engine:
     # The driver's own transactions begin too late, which forks a chain.
     arguments = {"isolation_level": None, "timeout": 30, "cached_statements": 1024}
-    engine = create_engine(url, connect_args=arguments, hide_parameters=True, max_overflow=-1)
+    pool = {"pool_size": 16, "max_overflow": -1, "pool_use_lifo": True}
+    engine = create_engine(url, connect_args=arguments, hide_parameters=True, **pool)
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
-        for pragma in "journal_mode=WAL", "synchronous=FULL", "fullfsync=ON":
+        for pragma in _PRAGMAS:
             connection.execute(f"PRAGMA {pragma}")
 
     return engine
@@ -152,14 +194,3 @@ def _postgres_engine(url: URL) -> Engine:
         )
     except ImportError:
         raise InvalidError("PostgreSQL needs the `postgres` extra", field="database") from None
-
-
-@contextmanager
-def _outages_as_refusals() -> Iterator[None]:
-    try:
-        yield
-    except (exc.OperationalError, exc.InterfaceError) as error:
-        cause = str(error.orig).partition("\n")[0]
-        raise UnavailableError(f"the database failed: {cause}") from error
-    except exc.TimeoutError as error:
-        raise UnavailableError("every connection to the database is busy") from error

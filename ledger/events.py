@@ -1,32 +1,34 @@
-"""An event before it has a position, and after."""
+"""Events before they have positions, and after. They travel in runs, which share their overhead."""
 
+from binascii import hexlify
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from hashlib import sha256
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
-from medledger.ledger.proofs.entry import payload_line
+from medledger.ledger.proofs.entry import payload_lines
 from medledger.schemas.canonical import Document
 from medledger.schemas.limits import MAX_DOCUMENT_BYTES
 from medledger.schemas.refusals import TooLargeError
 from medledger.standards.instants import Instant
 
 
-class Draft(NamedTuple):
-    """Salted and hashed already, so that this work need not be done under the write lock."""
+class Drafts:
+    """Events of one type, salted and hashed already: that need not be done under the write lock."""
 
-    type: str
-    payload: Document
-    line: bytes
-    payload_hash: str
-    envelope: bytes
+    __slots__ = ("envelopes", "hashes", "lines", "payloads", "type")
 
-    @classmethod
-    def of(cls, event_type: str, payload: Document, envelope: bytes = b"") -> Self:
-        line = payload_line(payload)
-        if len(line) > MAX_DOCUMENT_BYTES or len(envelope) > MAX_DOCUMENT_BYTES:
-            raise TooLargeError(
-                f"a record or envelope may hold {MAX_DOCUMENT_BYTES:,} bytes at most"
-            )
-        return cls(event_type, payload, line, sha256(line).hexdigest(), envelope)
+    def __init__(
+        self, event_type: str, payloads: Sequence[Document], envelopes: Sequence[bytes] = ()
+    ) -> None:
+        self.type = event_type
+        self.payloads = payloads
+        self.envelopes = envelopes or [b""] * len(payloads)
+        self.lines = payload_lines(payloads)
+        if max(map(len, [*self.lines, *envelopes])) > MAX_DOCUMENT_BYTES:
+            limit = f"{MAX_DOCUMENT_BYTES:,} bytes"
+            raise TooLargeError(f"a record or envelope may hold {limit} at most")
+        self.hashes = [hexlify(sha256(line).digest()) for line in self.lines]
 
 
 class Event(NamedTuple):
@@ -35,3 +37,18 @@ class Event(NamedTuple):
     actor: str
     recorded: Instant
     payload: Document
+
+
+@dataclass(slots=True)
+class Run:
+    """Consecutive events that differ only in their payloads."""
+
+    first: int
+    type: str
+    actor: str
+    recorded: Instant
+    payloads: Sequence[Document]
+
+    def __iter__(self) -> Iterator[Event]:
+        for seq, payload in enumerate(self.payloads, self.first):
+            yield Event(seq, self.type, self.actor, self.recorded, payload)

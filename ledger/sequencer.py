@@ -6,13 +6,13 @@ told of, which their senders' retries find.
 """
 
 import asyncio
-import queue
 import threading
-from collections import deque
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from queue import SimpleQueue
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from medledger.ledger.clock import ClockGuard
 from medledger.ledger.database import Database
@@ -36,10 +36,8 @@ class Request(Generic[P, T]):
     retry_keys: Sequence[bytes] = ()
 
 
-@dataclass(slots=True)
-class _Waiting(Generic[P]):
-    request: Request[P, Any]
-    deliver: Callable[[Any], object]
+# A request, and the future or the queue that waits for its outcome.
+_Waiting: TypeAlias = tuple[Request[P, Any], "asyncio.Future[Any] | SimpleQueue[Any]"]
 
 
 class Sequencer(Generic[P]):
@@ -52,83 +50,87 @@ class Sequencer(Generic[P]):
         self._projector = projector
         self._queue_limit = queue_limit
         self._head: Head | None = None
-        self._waiting: deque[_Waiting[P]] = deque()
+        self._waiting: SimpleQueue[_Waiting[P] | None] = SimpleQueue()
+        self._admission = threading.Lock()
         self._queued = 0
         self._closed = False
-        self._news = threading.Condition(threading.Lock())
         self._thread = threading.Thread(target=self._serve, name="sequencer", daemon=True)
         self._thread.start()
 
     def commit(self, request: Request[P, T]) -> tuple[T, Turn[P]]:
         """Returns the work's result, and the turn that committed it, once that is durable."""
-        outcomes: queue.SimpleQueue[tuple[T, Turn[P]] | Exception] = queue.SimpleQueue()
-        self._enqueue(_Waiting(request, outcomes.put))
-        return _unwrap(outcomes.get())
+        outcomes: SimpleQueue[tuple[T, Turn[P]] | Exception] = SimpleQueue()
+        self._enqueue(request, outcomes)
+        if isinstance(outcome := outcomes.get(), Exception):
+            raise outcome
+        return outcome
 
-    async def commit_async(self, request: Request[P, T]) -> tuple[T, Turn[P]]:
-        loop = asyncio.get_running_loop()
-        future: asyncio.Future[tuple[T, Turn[P]] | Exception] = loop.create_future()
-
-        def settle(outcome: Any) -> None:
-            if not future.cancelled():
-                future.set_result(outcome)
-
-        def deliver(outcome: Any) -> None:
-            with suppress(RuntimeError):  # the loop has closed, and nobody waits any more
-                loop.call_soon_threadsafe(settle, outcome)
-
-        self._enqueue(_Waiting(request, deliver))
-        return _unwrap(await future)
+    def commit_async(self, request: Request[P, T]) -> asyncio.Future[tuple[T, Turn[P]]]:
+        future = asyncio.get_running_loop().create_future()
+        self._enqueue(request, future)
+        return future
 
     def close(self) -> None:
         """Commit what is waiting, then stop."""
-        with self._news:
+        with self._admission:
             self._closed = True
-            self._news.notify()
+            self._waiting.put(None)
         self._thread.join()
 
-    def _enqueue(self, waiting: _Waiting[P]) -> None:
-        with self._news:
+    def _enqueue(
+        self, request: Request[P, T], waiter: asyncio.Future[Any] | SimpleQueue[Any]
+    ) -> None:
+        with self._admission:
             if self._closed:
                 raise UnavailableError("the ledger is shutting down")
-            if self._queued and self._queued + waiting.request.weight > self._queue_limit:
+            if self._queued and self._queued + request.weight > self._queue_limit:
                 raise UnavailableError("the write queue is full")
-            self._waiting.append(waiting)
-            self._queued += waiting.request.weight
-            self._news.notify()
+            self._queued += request.weight
+            self._waiting.put((request, waiter))
 
     def _serve(self) -> None:
         while batch := self._next_batch():
-            for waiting, outcome in zip(batch, self._outcomes(batch), strict=True):
-                waiting.deliver(outcome)
+            outcomes = self._outcomes([request for request, _ in batch])
+            by_loop = defaultdict(list)
+            for (_, waiter), outcome in zip(batch, outcomes, strict=True):
+                if isinstance(waiter, SimpleQueue):
+                    waiter.put(outcome)
+                else:
+                    by_loop[waiter.get_loop()].append((waiter, outcome))
+            for loop, settled in by_loop.items():
+                with suppress(RuntimeError):  # the loop has closed, and nobody waits any more
+                    loop.call_soon_threadsafe(_settle, settled)
 
     def _next_batch(self) -> list[_Waiting[P]]:
-        with self._news:
-            self._news.wait_for(lambda: self._waiting or self._closed)
-            batch, weight = [], 0
-            while self._waiting and weight < _ENTRIES_PER_TURN:
-                batch.append(self._waiting.popleft())
-                weight += batch[-1].request.weight
+        batch: list[_Waiting[P]] = []
+        weight = 0
+        while not batch or (weight < _ENTRIES_PER_TURN and not self._waiting.empty()):
+            if (waiting := self._waiting.get()) is None:
+                self._waiting.put(None)
+                break
+            batch.append(waiting)
+            weight += waiting[0].weight
+        with self._admission:
             self._queued -= weight
-            return batch
+        return batch
 
-    def _outcomes(self, batch: list[_Waiting[P]]) -> list[Any]:
+    def _outcomes(self, batch: list[Request[P, Any]]) -> list[Any]:
         try:
-            return self._take_turn([waiting.request for waiting in batch])
+            return self._take_turn(batch)
         except (UnavailableError, DamagedError) as error:
             # Nobody's fault, and the commit may have landed, so nothing is run again.
             return [error] * len(batch)
         except Exception as error:  # noqa: BLE001 - raised again in whoever sent the request
             if len(batch) == 1:
                 return [error]
-            return [self._outcomes([waiting])[0] for waiting in batch]
+            return [self._outcomes([request])[0] for request in batch]
 
     def _take_turn(self, requests: list[Request[P, Any]]) -> list[Any]:
         head, self._head = self._head, None  # trusted again only after a commit
         with self._database.write() as connection:
             store, projector = Store(connection), self._projector
             if head is None or head.checkpoint != store.checkpoint:
-                projector.forget()
+                projector.forget(undone=head is None or store.size <= head.frontier.size)
                 head = Head.load(store, self._signer.verifier)
             projector.begin(connection, [key for request in requests for key in request.retry_keys])
             size = head.frontier.size
@@ -150,7 +152,7 @@ def _attempt(request: Request[P, T], turn: Turn[P]) -> tuple[T, Turn[P]] | Refus
         return refusal
 
 
-def _unwrap(outcome: T | Exception) -> T:
-    if isinstance(outcome, Exception):
-        raise outcome
-    return outcome
+def _settle(settled: list[tuple[asyncio.Future[Any], Any]]) -> None:
+    for future, outcome in settled:
+        if not future.cancelled():
+            (future.set_exception if isinstance(outcome, Exception) else future.set_result)(outcome)

@@ -6,11 +6,11 @@ from functools import cached_property
 from itertools import groupby, pairwise
 
 import zstandard
-from sqlalchemy import Connection, Table, bindparam, select, update
+from sqlalchemy import Connection, Table, update
 
 from medledger.ledger import tables
-from medledger.ledger.database import insert_rows
-from medledger.ledger.events import Event
+from medledger.ledger.database import execute, insert_rows, select_among
+from medledger.ledger.events import Run
 from medledger.ledger.proofs import ProofError, tiles
 from medledger.ledger.proofs.entry import ERASED, NO_PREVIOUS, Entry, payload_of
 from medledger.ledger.proofs.note import Checkpoint
@@ -28,23 +28,10 @@ _TABLE_OF = {
     tiles.ENVELOPES: tables.envelopes,
 }
 
-_HEAD = select(tables.head.c.checkpoint)
-_MOVE_HEAD = update(tables.head)
-_NODES = select(tables.tree_nodes).where(tables.tree_nodes.c.id.in_(bindparam("ids")))
-_CHUNK_START = (
-    select(tables.entries.c.first_seq)
-    .where(tables.entries.c.first_seq <= bindparam("start"))
-    .order_by(tables.entries.c.first_seq.desc())
-    .limit(1)
-    .correlate(None)
-    .scalar_subquery()
+_CHUNKS = (
+    "SELECT first_seq, lines FROM {} WHERE first_seq < ? AND first_seq >="
+    " (SELECT max(first_seq) FROM entries WHERE first_seq <= ?)"
 )
-_CHUNKS = {
-    table: select(table.c.first_seq, table.c.lines).where(
-        table.c.first_seq >= _CHUNK_START, table.c.first_seq < bindparam("stop")
-    )
-    for table in _TABLE_OF.values()
-}
 
 
 class DamagedError(RefusalError):
@@ -70,7 +57,7 @@ class Store:
     @cached_property
     def checkpoint(self) -> str:
         """The newest signed checkpoint; empty before entry 0."""
-        return str(self.connection.scalar(_HEAD))
+        return str(execute(self.connection, "SELECT checkpoint FROM head")[0][0])
 
     @cached_property
     def size(self) -> int:
@@ -99,8 +86,7 @@ class Store:
 
     def lines(self, table: Table, span: range) -> list[bytes]:
         found: dict[int, bytes] = {}
-        bounds = {"start": span.start, "stop": span.stop}
-        for first, chunk in self.connection.execute(_CHUNKS[table], bounds):
+        for first, chunk in self._chunks(table, span):
             found.update(enumerate(_unpack(table, first, chunk), first))
         if table is tables.envelopes:  # a chunk without envelopes is not stored
             return [found.get(seq, b"") for seq in span]
@@ -111,7 +97,7 @@ class Store:
 
     def nodes(self, wanted: Collection[Node]) -> dict[Node, bytes]:
         stored = {_node_id(node): node for node in wanted if node[0] >= _LOWEST_STORED}
-        rows = self.connection.execute(_NODES, {"ids": list(stored)}).all() if stored else []
+        rows = select_among(self.connection, tables.tree_nodes, stored) if stored else []
         if len(rows) != len(stored):
             raise DamagedError("hashes are missing from tree_nodes")
         found = {stored[node_id]: value for node_id, value in rows}
@@ -143,11 +129,11 @@ class Store:
         row = [(tile.level * TILE_HEIGHT, index) for index in range(first, first + tile.width)]
         return b"".join(map(self.nodes(row).__getitem__, row))
 
-    def replay(self) -> Iterator[list[Event]]:
+    def replay(self) -> Iterator[list[Run]]:
         """Every event, a tile at a time. Raises on anything that the head does not sign."""
         previous = NO_PREVIOUS
         for tile in tiles.tiles_in(tiles.ENTRIES, self.size):
-            span, events = tile.positions, []
+            span, runs, alike = tile.positions, [], None
             stored = self.lines(tables.entries, span), self.lines(tables.payloads, span)
             for seq, data, line in zip(span, *stored, strict=True):
                 entry = _parse(seq, data)
@@ -155,9 +141,12 @@ class Store:
                     raise DamagedError(f"entry {seq} does not follow from entry {seq - 1}")
                 if not entry.commits_to(line):
                     raise DamagedError(f"the payload of entry {seq} does not match its hash")
-                events.append(Event(seq, entry.type, entry.actor, entry.recorded, payload_of(line)))
+                if alike != (alike := (entry.type, entry.actor, entry.recorded_utc)):
+                    payloads: list[Document] = []
+                    runs.append(Run(seq, entry.type, entry.actor, entry.recorded, payloads))
+                payloads.append(payload_of(line))
                 previous = leaf_hash(data)
-            yield events
+            yield runs
         self._check_last(previous)
 
     def append(
@@ -175,16 +164,18 @@ class Store:
     def move_head(self, checkpoint: str, fresh: Mapping[Node, bytes]) -> None:
         rows = [(_node_id(n), value) for n, value in fresh.items() if n[0] >= _LOWEST_STORED]
         insert_rows(self.connection, tables.tree_nodes, sorted(rows))
-        self.connection.execute(_MOVE_HEAD, {"checkpoint": checkpoint})
+        execute(self.connection, "UPDATE head SET checkpoint = ?", [checkpoint])
 
     def erase(self, table: Table, seq: int) -> None:
         """Drop one payload or envelope. Its entry stays, and so every proof still holds."""
-        chunks = self.connection.execute(_CHUNKS[table], {"start": seq, "stop": seq + 1})
-        for first, chunk in chunks.all():
+        for first, chunk in self._chunks(table, range(seq, seq + 1)):
             lines = _unpack(table, first, chunk)
             lines[seq - first] = ERASED
             erased = update(table).values(lines=_pack(lines), erasures=table.c.erasures + 1)
             self.connection.execute(erased.where(table.c.first_seq == first))
+
+    def _chunks(self, table: Table, span: range) -> list[tuple[int, bytes]]:
+        return execute(self.connection, _CHUNKS.format(table.name), [span.stop, span.start])
 
     def _check_last(self, leaf: bytes) -> None:
         """The chain vouches for every entry but the last; the checkpoint vouches for that."""

@@ -1,6 +1,6 @@
 """One turn at the write lock: the head that it starts from, and what it adds."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, Self, TypeVar
 
@@ -8,12 +8,12 @@ from sqlalchemy import Connection
 
 from medledger.ledger import tables
 from medledger.ledger.clock import Reading
-from medledger.ledger.events import Draft, Event
+from medledger.ledger.events import Drafts, Run
 from medledger.ledger.proofs import ProofError
-from medledger.ledger.proofs.entry import NO_PREVIOUS, Entry, encode_entry
+from medledger.ledger.proofs.entry import NO_PREVIOUS, Entry, chain_entries
 from medledger.ledger.proofs.note import Checkpoint, Signer, VerifierKey
 from medledger.ledger.proofs.receipt import Receipt, make_receipt
-from medledger.ledger.proofs.tree import Frontier, Node, leaf_hash, prove_inclusion, subtrees
+from medledger.ledger.proofs.tree import BulkProver, Frontier, leaf_hash, subtrees
 from medledger.ledger.store import DamagedError, Store
 from medledger.standards.instants import Instant, format_instant
 
@@ -23,12 +23,12 @@ class Projector(Protocol):
 
     def begin(self, connection: Connection, retry_keys: Collection[bytes]) -> None: ...
 
-    def apply(self, events: Sequence[Event]) -> None: ...
+    def apply(self, run: Run) -> None: ...
 
     def flush(self) -> None: ...
 
-    def forget(self) -> None:
-        """Drop whatever is remembered: another process wrote, or a commit failed."""
+    def forget(self, *, undone: bool) -> None:
+        """What is remembered is stale: another process wrote, or our last turn was `undone`."""
 
     def confirmed_since(self, seq: int) -> Instant | None: ...
 
@@ -70,27 +70,26 @@ class Turn(Generic[P]):
         self._set_clock(reading)
         self._entries: list[bytes] = []
         self._leaves: list[bytes] = []
-        self._drafts: list[Draft] = []
-        self._nodes: dict[Node, bytes] = {}
+        self._lines: list[bytes] = []
+        self._envelopes: list[bytes] = []
 
     def trust_clock(self, now: Instant) -> None:
         """Lift the hold for this turn. The caller's first event must be the confirmation."""
         self._set_clock(Reading(now, None))
 
-    def append(self, actor: str, drafts: Sequence[Draft]) -> int:
+    def append(self, actor: str, drafts: Drafts) -> int:
         """Chain and project the drafts, and return the position of the first."""
         self.clock.require()
-        first, events = self.size, []
-        previous = self._leaves[-1] if self._leaves else self.head.last_hash
-        for seq, draft in enumerate(drafts, first):
-            entry = encode_entry(seq, draft.type, actor, self._utc, draft.payload_hash, previous)
-            previous = leaf_hash(entry)
-            self._entries.append(entry)
-            self._leaves.append(previous)
-            events.append(Event(seq, draft.type, actor, self.now, draft.payload))
-        self._drafts += drafts
-        self.size += len(drafts)
-        self.state.apply(events)
+        first, previous = self.size, self._leaves[-1] if self._leaves else self.head.last_hash
+        entries, leaves = chain_entries(
+            first, drafts.type, actor, self._utc, drafts.hashes, previous
+        )
+        self._entries += entries
+        self._leaves += leaves
+        self._lines += drafts.lines
+        self._envelopes += drafts.envelopes
+        self.size += len(entries)
+        self.state.apply(Run(first, drafts.type, actor, self.now, drafts.payloads))
         return first
 
     def seal(self, signer: Signer) -> None:
@@ -101,20 +100,17 @@ class Turn(Generic[P]):
         frontier = Frontier(before.size, before.nodes)
         fresh = frontier.grow(self._leaves)
         checkpoint = Checkpoint(signer.verifier.name, self.size, frontier.root()).signed_by(signer)
-        lines, envelopes = [d.line for d in self._drafts], [d.envelope for d in self._drafts]
-        self.store.append(self.first, self._entries, lines, envelopes)
+        self.store.append(self.first, self._entries, self._lines, self._envelopes)
         self.store.move_head(checkpoint, fresh)
         self.state.flush()
-        self._nodes = fresh | before.nodes
+        self._prover = BulkProver(self.size, fresh | before.nodes)
         self.head = Head(checkpoint, frontier, self._leaves[-1], self.now)
 
     def receipt(self, seq: int) -> Receipt:
         """For an entry of this turn, once sealed. It needs no read."""
         at = seq - self.first
-        path = prove_inclusion(seq, self.size, lambda _: self._nodes)
-        return make_receipt(
-            seq, self._entries[at], self._drafts[at].line, path, self.head.checkpoint
-        )
+        path = self._prover.prove(seq)
+        return make_receipt(seq, self._entries[at], self._lines[at], path, self.head.checkpoint)
 
     def _set_clock(self, reading: Reading) -> None:
         self.clock = reading

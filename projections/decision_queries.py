@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import ColumnElement, func, or_, select
+from sqlalchemy import func, or_, select
 
 from medledger.ledger.proofs.entry import Entry, payload_of
 from medledger.projections.access import actor_names
-from medledger.projections.decisions import BLOCK_SIZE, envelope_key
+from medledger.projections.decisions import BLOCK_SIZE, envelope_tag, in_block
 from medledger.projections.tables import KIND_TEXTS, actors, decisions
 from medledger.projections.tables import decision_kinds as kinds
 from medledger.projections.tables import decision_totals as totals
+from medledger.projections.tables import envelope_tags as tags
 from medledger.projections.view import Page, Query, View
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError
@@ -90,35 +91,29 @@ def _tallies(view: View, wanted: DecisionFilter, *, by_day: bool) -> Iterator[An
     yield from view.rows(summed.group_by(totals.c.kind, *[totals.c.day] * by_day))
     scanned = select(decisions.c.kind, (decisions.c.ts // DAY).label("day"), func.count())
     for block in [*cut, view.size // BLOCK_SIZE]:
-        in_block = _decisions(scanned, view, wanted).where(_in_block(block))
-        yield from view.rows(in_block.group_by(decisions.c.kind, "day"))
+        within = _decisions(scanned, view, wanted).where(in_block(block))
+        yield from view.rows(within.group_by(decisions.c.kind, "day"))
 
 
 def _matches(view: View, page: Page, wanted: DecisionFilter) -> Iterator[tuple[Entry, Document]]:
     after = _decisions(select(decisions.c.seq), view, wanted).where(decisions.c.seq > page.cursor)
     first, last = max(page.cursor, 0) // BLOCK_SIZE, view.size // BLOCK_SIZE
     if wanted.envelope_hash:
-        keys = [envelope_key(block, wanted.envelope_hash) for block in range(first, last + 1)]
-        queries = [after.where(decisions.c.envelope_key.in_(keys))]
+        tag = envelope_tag(wanted.envelope_hash)
+        after = after.where(decisions.c.envelope_tag == tag)
+        packed = select(tags).where(tags.c.block.between(first, last - 1))
+        rows = view.store.connection.execute(packed.execution_options(yield_per=16))
+        held = [block for block, tagged in rows if tag.to_bytes(4) in tagged]
     else:
+        after = after.limit(page.limit + 1)
         blocks = _totals(select(totals.c.block).distinct(), view, wanted)
         held = [row.block for row in view.rows(blocks.where(totals.c.block >= first))]
-        queries = [after.where(_in_block(b)).limit(page.limit + 1) for b in [*sorted(held), last]]
-    for query in queries:
-        positions = sorted(row.seq for row in view.rows(query.order_by(_order(wanted))))
-        for entry, line in view.store.payload_lines(positions):
+    for block in [*sorted(held), last]:
+        found = view.rows(after.where(in_block(block)).order_by(decisions.c.seq))
+        for entry, line in view.store.payload_lines(row.seq for row in found):
             payload = payload_of(line)
             if wanted.envelope_hash in (None, payload["decision"]["envelope_hash"]):
                 yield entry, payload
-
-
-def _order(wanted: DecisionFilter) -> ColumnElement[int]:
-    """Ordering by position would talk SQLite out of using the index of envelopes."""
-    return decisions.c.envelope_key if wanted.envelope_hash else decisions.c.seq
-
-
-def _in_block(block: int) -> ColumnElement[bool]:
-    return decisions.c.seq.between(block * BLOCK_SIZE, (block + 1) * BLOCK_SIZE - 1)
 
 
 def _decisions(query: Query, view: View, wanted: DecisionFilter) -> Query:

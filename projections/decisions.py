@@ -4,106 +4,84 @@ A decision costs one narrow row, and a retry key if it began a request. Position
 and a finished block is totalled once, so that no query reads every row.
 """
 
+import struct
 from collections.abc import Collection
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
-from sqlalchemy import Connection, bindparam, func, insert, literal, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, literal, select
 
 from medledger.ledger.database import insert_rows
-from medledger.ledger.events import Event
+from medledger.ledger.events import Run
 from medledger.projections import tables
+from medledger.projections.retries import RetryKeys, body_key, retry_key
 from medledger.standards.instants import DAY, parse_instant
 
 BLOCK_SIZE = 16_384
 
 _KINDS_REMEMBERED = 50_000
-_RETRIES = select(tables.retries).where(tables.retries.c.key.in_(bindparam("keys")))
 _KIND = select(tables.decision_kinds.c.id).filter_by(digest=bindparam("digest"))
 
 
-class Retry(NamedTuple):
-    """What the first request with a key recorded."""
-
-    key: bytes
-    seq: int
-    entries: int
-    body: bytes
+def envelope_tag(envelope_hash: str | None) -> int:
+    """Enough of the hash to rule out all but a few decisions without reading them."""
+    return int(envelope_hash[-8:], 16) if envelope_hash else 0
 
 
-def retry_key(actor: str, idempotency_key: str) -> bytes:
-    return sha256(f"{actor} {idempotency_key}".encode()).digest()[:16]
-
-
-def body_key(body_sha256: str) -> bytes:
-    return bytes.fromhex(body_sha256[:32])
-
-
-def envelope_key(block: int, envelope_hash: str) -> int:
-    """The block leads, so the index grows at its end however large it is, at one probe a block."""
-    return block << 32 | int(envelope_hash[-8:], 16)
+def in_block(block: int) -> ColumnElement[bool]:
+    return tables.decisions.c.seq.between(block * BLOCK_SIZE, (block + 1) * BLOCK_SIZE - 1)
 
 
 class DecisionProjector:
     def __init__(self) -> None:
         self._kinds: dict[tuple[Any, ...], int] = {}
-        self._recalled: dict[bytes, Retry | None] = {}
+        self.retries = RetryKeys()
         self._rows: list[tuple[int, int, int, int]] = []
-        self._retries: list[Retry] = []
 
-    def forget(self) -> None:
-        self._kinds.clear()
+    def forget(self, *, undone: bool) -> None:
+        self.retries.forget(undone=undone)
+        if undone:  # otherwise they stand: a kind's id never changes
+            self._kinds.clear()
 
     def begin(self, connection: Connection, retry_keys: Collection[bytes]) -> None:
-        self._connection = connection
-        self._recalled, self._rows, self._retries = {}, [], []
-        if retry_keys:
-            self._look_up(retry_keys)
+        self._connection, self._rows = connection, []
+        self.retries.begin(connection, retry_keys)
 
-    def recall(self, key: bytes) -> Retry | None:
-        if key not in self._recalled:
-            self._look_up([key])
-        return self._recalled[key]
-
-    def apply(self, event: Event) -> None:
-        seq, _, actor, recorded, payload = event
-        decision = payload["decision"]
-        kind = (
-            actor,
-            decision["passport_id"],
-            payload.get("passport_sha256"),
-            decision["policy"],
-            decision["policy_version"],
-            payload.get("policy_sha256"),
-            decision["rule_id"],
-            decision["action"],
-            decision["effective_action"],
-            decision["mode"],
-            " ".join([found["code"] for found in payload["findings"]]),
-        )
-        kind_id = self._kinds.get(kind) or self._find_kind(kind, seq)
-        ts = parse_instant(decision["ts"])
-        key = envelope_key(seq // BLOCK_SIZE, decision["envelope_hash"] or "0")
-        self._rows.append((seq, kind_id, recorded if ts is None else max(ts, 0), key))
-        if stated := payload.get("retry"):
-            body = body_key(stated["sha256"])
-            retry = Retry(retry_key(actor, stated["key"]), seq, stated["count"], body)
-            self._recalled[retry.key] = retry
-            self._retries.append(retry)
+    def apply(self, run: Run) -> None:
+        actor, kinds, rows = run.actor, self._kinds, self._rows
+        for seq, payload in enumerate(run.payloads, run.first):
+            decision, findings = payload["decision"], payload["findings"]
+            kind = (
+                actor,
+                decision["passport_id"],
+                payload.get("passport_sha256"),
+                decision["policy"],
+                decision["policy_version"],
+                payload.get("policy_sha256"),
+                decision["rule_id"],
+                decision["action"],
+                decision["effective_action"],
+                decision["mode"],
+                " ".join([found["code"] for found in findings]) if findings else "",
+            )
+            kind_id = kinds.get(kind) or self._find_kind(kind, seq)
+            ts = parse_instant(decision["ts"]) or 0
+            tag = envelope_tag(decision["envelope_hash"])
+            rows.append((seq, kind_id, ts if ts > 0 else run.recorded, tag))
+            if stated := payload.get("retry"):
+                key = retry_key(actor, stated["key"])
+                self.retries.add((key, seq, stated["count"], body_key(stated["sha256"])))
 
     def flush(self, span: range) -> None:
         """`span` holds the positions applied since the last flush, of whatever type."""
         insert_rows(self._connection, tables.decisions, self._rows)
-        insert_rows(self._connection, tables.retries, self._retries)
-        self._rows, self._retries = [], []
+        self._rows = []
+        self.retries.flush()
         for block in range(span.start // BLOCK_SIZE, span.stop // BLOCK_SIZE):
             self._total(block)
-
-    def _look_up(self, keys: Collection[bytes]) -> None:
-        self._recalled.update(dict.fromkeys(keys))
-        for row in self._connection.execute(_RETRIES, {"keys": list(keys)}).all():
-            self._recalled[row.key] = Retry(*row)
+            self._pack_tags(block)
+            self.retries.index_below((block + 1) * BLOCK_SIZE)
 
     def _find_kind(self, kind: tuple[Any, ...], seq: int) -> int:
         digest = sha256(orjson.dumps(kind)).digest()
@@ -122,8 +100,17 @@ class DecisionProjector:
         day = (row.ts // DAY).label("day")
         totals = (
             select(literal(block), row.kind, day, func.count(), func.min(row.ts), func.max(row.ts))
-            .where(row.seq >= block * BLOCK_SIZE, row.seq < (block + 1) * BLOCK_SIZE)
+            .where(in_block(block))
             .group_by(row.kind, "day")
         )
         names = tables.decision_totals.columns.keys()
         self._connection.execute(insert(tables.decision_totals).from_select(names, totals))
+
+    def _pack_tags(self, block: int) -> None:
+        """In place of an index of hashes, which would dirty a page for each decision."""
+        tags, row = [0] * BLOCK_SIZE, tables.decisions.c
+        held = select(row.seq, row.envelope_tag).where(in_block(block))
+        for seq, tag in self._connection.execute(held).all():
+            tags[seq % BLOCK_SIZE] = tag
+        packed = struct.pack(f">{BLOCK_SIZE}I", *tags)
+        insert_rows(self._connection, tables.envelope_tags, [(block, packed)])

@@ -1,11 +1,11 @@
 """Applies events to every projection. Live appends and a rebuild both go through it."""
 
-from collections.abc import Callable, Collection, Hashable, Sequence
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Collection, Hashable
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
-from medledger.ledger.events import Event
+from medledger.ledger.events import Event, Run
 from medledger.projections import access, leaderboards, passports, timeline
 from medledger.projections.decisions import DecisionProjector
 from medledger.schemas.events import EVENTS
@@ -39,23 +39,23 @@ class Projections:
         self._applied = range(0)
         self.decisions.begin(connection, retry_keys)
 
-    def apply(self, events: Sequence[Event]) -> None:
-        for event in events:
-            if event.type == "decision.recorded":
-                self.decisions.apply(event)
-            else:
+    def apply(self, run: Run) -> None:
+        if run.type == "decision.recorded":
+            self.decisions.apply(run)
+        else:
+            for event in run:
                 self._apply_rare(event)
-        if events:
-            start = self._applied.start if self._applied else events[0].seq
-            self._applied = range(start, events[-1].seq + 1)
+        self._applied = range(
+            self._applied.start if self._applied else run.first, run.first + len(run.payloads)
+        )
 
     def flush(self) -> None:
         self.decisions.flush(self._applied)
         self._applied = range(0)
 
-    def forget(self) -> None:
+    def forget(self, *, undone: bool) -> None:
         self._answers.clear()
-        self.decisions.forget()
+        self.decisions.forget(undone=undone)
 
     def ask(self, query: Callable[..., T], *arguments: Hashable) -> T:
         """`query(connection, *arguments)`, remembered until something other than a decision."""
@@ -64,7 +64,8 @@ class Projections:
             if len(self._answers) >= _ANSWERS_REMEMBERED:
                 self._answers.clear()
             self._answers[key] = query(self.connection, *arguments)
-        return cast(T, self._answers[key])
+        answer: T = self._answers[key]
+        return answer
 
     def confirmed_since(self, seq: int) -> Instant | None:
         return timeline.confirmed_since(self.connection, seq)

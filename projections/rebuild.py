@@ -41,9 +41,10 @@ def _project(store: Store, target: Connection) -> None:
     for table in PROJECTIONS.sorted_tables:
         target.execute(delete(table))
     projections = Projections()
-    for events in store.replay():
+    for runs in store.replay():
         projections.begin(target)
-        projections.apply(events)
+        for run in runs:
+            projections.apply(run)
         projections.flush()
 
 

@@ -167,8 +167,12 @@ decisions = Table(
     position_key("seq"),
     _required("kind", BigInteger),
     _required("ts", BigInteger),
-    _required("envelope_key", BigInteger),
-    Index("ix_decisions_envelope_key", "envelope_key"),
+    _required("envelope_tag", BigInteger),
+)
+
+# For each finished block of positions, their envelope tags in order, four bytes each.
+envelope_tags = Table(
+    "envelope_tags", PROJECTIONS, position_key("block"), _required("tags", LargeBinary)
 )
 
 # The totals of each finished block of positions.
@@ -191,4 +195,13 @@ retries = Table(
     _required("count", Integer),
     _required("body", LargeBinary),
     sqlite_with_rowid=False,
+)
+
+recent_retries = Table(
+    "recent_retries",
+    PROJECTIONS,
+    _required("key", LargeBinary),
+    position_key("seq"),
+    _required("count", Integer),
+    _required("body", LargeBinary),
 )

@@ -8,6 +8,7 @@ import hashlib
 import json
 import math
 import re
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import orjson
@@ -18,9 +19,12 @@ Document: TypeAlias = dict[str, Any]
 
 _WHOLE_NUMBERS = range(-(2**63), 2**64)
 _STRICT = orjson.OPT_SORT_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
-# Floats that orjson spells otherwise than the canonical form: 3.0, 0.00001, 1e-7 and 1e+16.
-_ODD_FRACTION = re.compile(rb"\.0(?:[,\]}]|000|$)")
-_EXPONENT = re.compile(rb"e[-+][0-9]+(?:[,\]}]|$)")
+_DELETE, _PLUS, _BACKSLASH = b"\x7f+\\"
+# Floats that orjson spells otherwise than the canonical form: 3.0 and 0.00001; 1e-7; 1e+16. Each
+# pattern begins with a rare byte, which makes it quick to rule out.
+_odd_fraction = re.compile(rb"\.0(?:[,\]}\n]|000|$)").search
+_tiny = re.compile(rb"-(?<=e-)[0-9]+(?:[,\]}\n]|$)").search
+_huge = re.compile(rb"\+(?<=e\+)[0-9]+(?:[,\]}\n]|$)").search
 
 
 def canonical_json(value: Any) -> bytes:
@@ -29,11 +33,16 @@ def canonical_json(value: Any) -> bytes:
         text = orjson.dumps(value, option=_STRICT)
     except orjson.JSONEncodeError:
         return _spell_out(value)
-    if not text.isascii() or b"\x7f" in text or _ODD_FRACTION.search(text) or _has_exponent(text):
-        return _spell_out(value)
-    if b"null" in text and orjson.loads(text) != value:  # orjson writes NaN as null
-        return _spell_out(value)
-    return text
+    # orjson writes NaN as null, which only reading it back shows.
+    return text if _is_plain(text) and orjson.loads(text) == value else _spell_out(value)
+
+
+def canonical_each(parsed: Sequence[Any]) -> list[bytes]:
+    """The same, faster, for values that hold only what `parse_json` can give."""
+    texts = [orjson.dumps(value, None, _STRICT) for value in parsed]
+    if _is_plain(b"\n".join(texts)):
+        return texts
+    return [t if _is_plain(t) else _spell_out(v) for t, v in zip(texts, parsed, strict=True)]
 
 
 def digest_of(value: Any) -> str:
@@ -48,11 +57,12 @@ def parse_json(data: bytes) -> Any:
         echo = orjson.dumps(value)
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):
         return _parse_carefully(data)
-    # orjson keeps the last of two equal keys, and the lost member takes its colon with it. An
-    # escaped colon could make up the count. A huge integer comes back as a float.
-    if echo.count(b":") != data.count(b":") or b"\\u003" in data or _has_exponent(echo):
-        return _parse_carefully(data)
-    return value
+    # orjson keeps the last of two equal keys, and the lost member takes its colon with it, unless
+    # an escaped colon makes up the count. A huge integer comes back as a float.
+    lost_a_key = echo != data and (
+        echo.count(b":") != data.count(b":") or (_BACKSLASH in data and b"\\u003" in data)
+    )
+    return _parse_carefully(data) if lost_a_key or (_PLUS in echo and _huge(echo)) else value
 
 
 def join_field(parent: str, step: str | int) -> str:
@@ -63,8 +73,10 @@ def join_field(parent: str, step: str | int) -> str:
     return f"{parent}.{step}" if parent else step
 
 
-def _has_exponent(text: bytes) -> bool:
-    return (b"-" in text or b"+" in text) and _EXPONENT.search(text) is not None
+def _is_plain(text: bytes) -> bool:
+    if not text.isascii() or _DELETE in text:
+        return False
+    return not (_odd_fraction(text) or _tiny(text) or (_PLUS in text and _huge(text)))
 
 
 def _spell_out(value: Any) -> bytes:

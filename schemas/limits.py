@@ -21,19 +21,22 @@ def check_size(size: int) -> None:
 class BodyGauge:
     """Refuses a body at the first piece that takes it past a limit, before any of it is parsed."""
 
-    def __init__(self) -> None:
-        self._size = 0
-        self._depth = 0
-        self._in_string = False
-        self._open_escape = b""
+    _size = _brackets = _depth = 0
+    _in_string = False
+    _ungauged = _open_escape = b""
 
     def feed(self, piece: bytes) -> None:
         self._size += len(piece)
         check_size(self._size)
-        depths = list(accumulate(self._steps(piece), initial=self._depth))
-        if max(depths) > MAX_DEPTH:
-            raise InvalidError(f"JSON may be nested {MAX_DEPTH} levels deep at most")
-        self._depth = depths[-1]
+        self._ungauged += piece
+        # Most bodies have too few brackets to be deep, wherever those stand.
+        if self._brackets <= MAX_DEPTH:
+            self._brackets += piece.count(b"{") + piece.count(b"[")
+        if self._brackets > MAX_DEPTH or self._size > 4096:
+            depths = list(accumulate(self._steps(self._ungauged), initial=self._depth))
+            if max(depths) > MAX_DEPTH:
+                raise InvalidError(f"JSON may be nested {MAX_DEPTH} levels deep at most")
+            self._depth, self._ungauged = depths[-1], b""
 
     def _steps(self, piece: bytes) -> memoryview:
         """+1 or -1 for each bracket that stands outside a string."""

@@ -30,7 +30,7 @@ class Caller(NamedTuple):
         return permission in PERMISSIONS[self.role]
 
     def require(self, permission: Permission) -> None:
-        if not self.may(permission):
+        if permission not in PERMISSIONS[self.role]:
             raise ForbiddenError(f"the role {self.role} may not {permission.value}")
 
 

@@ -100,7 +100,7 @@ class Service:
         """Like `run`, and answer with a receipt."""
         recorded, turn = self._commit(_request(caller, work, 1, ()))
         receipt = turn.receipt(recorded.seq) if recorded.new else self._receipt(recorded)
-        return recorded.document() | {"receipt": receipt}
+        return recorded.document(receipt=receipt)
 
     async def record_async(
         self, caller: Caller, work: Work, weight: int, retry_keys: Sequence[bytes]
@@ -109,8 +109,10 @@ class Service:
         recorded, turn = await self._sequencer.commit_async(request)
         self.has_written |= recorded.new
         if recorded.new:
-            return recorded.document() | {"receipt": turn.receipt(recorded.seq)}
-        return recorded.document() | {"receipt": await asyncio.to_thread(self._receipt, recorded)}
+            receipt = turn.receipt(recorded.seq)
+        else:
+            receipt = await asyncio.to_thread(self._receipt, recorded)
+        return recorded.document(receipt=receipt)
 
     def _commit(self, request: Request[Projections, T]) -> tuple[T, Turn[Projections]]:
         result, turn = self._sequencer.commit(request)

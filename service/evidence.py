@@ -6,7 +6,7 @@ Each function checks what it can at once, and returns the rest as work for the w
 from dataclasses import asdict
 from typing import Any
 
-from medledger.ledger.events import Draft
+from medledger.ledger.events import Drafts
 from medledger.ledger.proofs import encode_b64
 from medledger.projections import access, leaderboards, passports
 from medledger.schemas import requests
@@ -31,11 +31,11 @@ def record_evaluation(record: Any) -> Work:
     findings = derived.pop("findings")
     sha256 = digest_of(record)
     details = {"sha256": sha256, "derived": derived, "findings": findings}
-    draft = Draft.of("evaluation.recorded", details | {"record": record})
+    drafts = Drafts("evaluation.recorded", [details | {"record": record}])
 
     def work(writer: Writer) -> Recorded:
         known = leaderboards.find_evaluation(writer.connection, sha256)
-        seq = writer.append([draft]) if known is None else known
+        seq = writer.append(drafts) if known is None else known
         return Recorded(seq, new=known is None, details=details)
 
     return work

@@ -1,6 +1,6 @@
 """The expiry job. What is due is read under the write lock, so each passport is retired once."""
 
-from medledger.ledger.events import Draft
+from medledger.ledger.events import Drafts
 from medledger.projections.passports import DATE_REACHED, Standing, past_their_date
 from medledger.schemas.canonical import Document
 from medledger.service.callers import Caller
@@ -30,5 +30,5 @@ def _retire(writer: Writer) -> list[Standing]:
         for p in due
     ]
     if changes:
-        writer.append([Draft.of("passport.expired", change) for change in changes])
+        writer.append(Drafts("passport.expired", changes))
     return due

@@ -7,7 +7,7 @@ from medledger.schemas.canonical import Document, digest_of
 from medledger.schemas.refusals import InvalidError, RefusalError, UnavailableError
 from medledger.service.callers import Caller
 from medledger.service.core import Service
-from medledger.service.decisions import DecisionBatch
+from medledger.service.decisions import DecisionBatch, without_nulls
 from medledger.service.evidence import record_evaluation, record_passport
 from medledger.service.writer import Work, Writer
 from medledger.standards.roles import Permission
@@ -64,5 +64,5 @@ def _prepare(kind: str, item: Document) -> Work:
         return record_evaluation(document)
     submission = document if "decision" in document else {"decision": document}
     # Equal decisions in one file are different inferences; in a second import they are the same.
-    stated = {name: value for name, value in submission.items() if value is not None}
-    return DecisionBatch(submission, f"import:{digest_of(stated)}:{item.get('occurrence', 0)}")
+    digest = digest_of(without_nulls(submission))
+    return DecisionBatch(submission, f"import:{digest}:{item.get('occurrence', 0)}")

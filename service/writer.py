@@ -1,10 +1,11 @@
 """What a command holds while it has the write lock. Every append passes through it."""
 
 import secrets
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
 
-from medledger.ledger.events import Draft
+from medledger.ledger.events import Drafts
 from medledger.ledger.turn import Turn
 from medledger.projections import access
 from medledger.projections.projector import Projections
@@ -13,7 +14,8 @@ from medledger.service.callers import Caller, require_live
 from medledger.standards.roles import TO_APPEND
 
 
-class Recorded(NamedTuple):
+@dataclass(slots=True)
+class Recorded:
     """Where a request stands on the log. It is not `new` if it was there already."""
 
     seq: int
@@ -21,8 +23,8 @@ class Recorded(NamedTuple):
     entries: int = 1
     details: Document | None = None
 
-    def document(self) -> Document:
-        return {"seq": self.seq, "count": self.entries, "new": self.new, **(self.details or {})}
+    def document(self, **more: object) -> Document:
+        return dict(self.details or (), seq=self.seq, count=self.entries, new=self.new, **more)
 
 
 class Writer:
@@ -40,19 +42,18 @@ class Writer:
         self.actor = known or new_id()
         self._is_enrolled = known is not None
 
-    def append(self, drafts: Sequence[Draft]) -> int:
-        """Returns the position of the first. An operator's first event is followed by its name."""
-        for event_type in {draft.type for draft in drafts}:
-            self.caller.require(TO_APPEND[event_type])
+    def append(self, drafts: Drafts) -> int:
+        """Returns the position of the first. A new operator's name follows its first events."""
+        self.caller.require(TO_APPEND[drafts.type])
         first = self.turn.append(self.actor, drafts)
         if not self._is_enrolled:
             grant = {"actor": self.actor, "name": self.caller.name, "role": self.caller.role}
-            self.turn.append(self.actor, [Draft.of("operator.enrolled", grant)])
+            self.turn.append(self.actor, Drafts("operator.enrolled", [grant]))
             self._is_enrolled = True
         return first
 
     def record(self, event_type: str, payload: Document) -> int:
-        return self.append([Draft.of(event_type, payload)])
+        return self.append(Drafts(event_type, [payload]))
 
 
 Work: TypeAlias = Callable[[Writer], Recorded]

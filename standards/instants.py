@@ -14,14 +14,14 @@ HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
 _TICK = timedelta(microseconds=1)
 _FIRST = (datetime.min.replace(tzinfo=UTC) - _EPOCH) // _TICK
 _LAST = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _TICK
 
 
 def from_datetime(moment: datetime) -> Instant:
-    """A time without an offset is UTC."""
-    return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // _TICK
+    return (moment - _EPOCH) // _TICK
 
 
 def to_datetime(instant: Instant) -> datetime:
@@ -30,13 +30,14 @@ def to_datetime(instant: Instant) -> datetime:
 
 
 def parse_instant(text: object) -> Instant | None:
-    """Read ISO 8601; None if it is anything else."""
+    """Read ISO 8601, in UTC if it has no offset. None if it is anything else."""
     if not isinstance(text, str):
         return None
     try:
-        return from_datetime(datetime.fromisoformat(text.upper()))  # RFC 3339 allows `t` and `z`
+        moment = datetime.fromisoformat(text.upper())  # RFC 3339 allows `t` and `z`
     except ValueError:
         return None
+    return (moment - (_EPOCH if moment.tzinfo else _NAIVE_EPOCH)) // _TICK
 
 
 def require_instant(text: object, field: str) -> Instant:

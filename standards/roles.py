@@ -1,9 +1,9 @@
 """Who may do what: the one table, for the server that enforces it and the auditor who checks it."""
 
-from enum import Enum
+from enum import StrEnum
 
 
-class Permission(Enum):
+class Permission(StrEnum):
     """Each value completes the sentence "this role may not …"."""
 
     ADMINISTER = "manage tokens, issuers, the clock or the projections"

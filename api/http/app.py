@@ -1,12 +1,13 @@
 """The application, assembled."""
 
+import gc
 import os
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, closing
 from importlib.metadata import version
 from pathlib import Path
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
@@ -15,6 +16,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from medledger.api.http import decisions, evidence, log, operations, responses
+from medledger.api.http.appends import Appender
 from medledger.api.http.openapi import PROBLEMS
 from medledger.schemas.limits import MAX_BATCH, MAX_BODY_BYTES, MAX_DEPTH
 from medledger.schemas.refusals import RefusalError
@@ -39,7 +41,7 @@ def create_app(service: Service, operator: Caller | None = None) -> FastAPI:
         responses=PROBLEMS,
         swagger_ui_parameters={"validatorUrl": None},
     )
-    app.state.service, app.state.operator, app.state.recent_callers = service, operator, {}
+    app.state.service, app.state.operator = service, operator
     for module in decisions, evidence, log, operations:
         app.include_router(module.router)
     app.get("/", include_in_schema=False)(lambda: RedirectResponse("docs"))
@@ -62,23 +64,19 @@ def server() -> ASGIApp:
 
     app = create_app(service)
     app.router.lifespan_context = lifespan
+    # Requests make many objects and few cycles, and the collector's defaults suit the opposite.
+    gc.freeze()
+    gc.set_threshold(5_000)
     return with_fast_appends(app)
 
 
 def with_fast_appends(app: FastAPI) -> ASGIApp:
-    """Calls the decisions route directly: FastAPI's routing costs more than the append itself."""
+    """Sends decisions straight to their handler: routing would cost more than the append itself."""
+    appender = Appender(app.state.service)
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("path") != "/v1/decisions" or scope.get("method") != "POST":
-            return await app(scope, receive, send)
         scope["app"] = app
-        try:
-            response = await decisions.record_decisions(Request(scope, receive))
-        except Exception as error:
-            await responses.as_problem(error)(scope, receive, send)
-            if not isinstance(error, RefusalError):
-                raise  # for the server's log
-            return None
-        return await response(scope, receive, send)
+        is_append = scope.get("path") == "/v1/decisions" and scope.get("method") == "POST"
+        await (appender if is_append else app)(scope, receive, send)
 
     return dispatch

@@ -1,12 +1,11 @@
 """Runtime decisions."""
 
-import time
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import Field
-from starlette.concurrency import run_in_threadpool
 
+from medledger.api.http.appends import Appender
 from medledger.api.http.openapi import records
 from medledger.api.http.requests import (
     BEARER,
@@ -14,17 +13,13 @@ from medledger.api.http.requests import (
     Ledger,
     Paged,
     allowed,
-    caller_of,
-    read_body,
 )
 from medledger.api.http.responses import as_json, as_recorded
 from medledger.projections.decision_queries import DecisionFilter, count_decisions, list_decisions
-from medledger.schemas.canonical import parse_json
 from medledger.schemas.decision import ACTIONS, DECISION_SUBMISSION
 from medledger.schemas.shapes import NAME, list_of
 from medledger.service import reading
 from medledger.service.callers import Caller
-from medledger.service.decisions import DecisionBatch
 from medledger.standards.instants import require_instant
 from medledger.standards.roles import Permission
 
@@ -36,8 +31,6 @@ _ONE_OR_MANY = {
     "oneOf": [DECISION_SUBMISSION.shape, list_of(DECISION_SUBMISSION.shape, at_least=1)]
 }
 _KEY = {"name": "Idempotency-Key", "in": "header", "required": True, "schema": NAME}
-_PARSED_INLINE = 64 * 1024
-_SECONDS_REMEMBERED = 1.0
 
 
 class Filters(AsOf):
@@ -68,15 +61,9 @@ class Counting(Filters):
 @router.post("/v1/decisions", dependencies=[BEARER], **records(_ONE_OR_MANY, _KEY))
 async def record_decisions(request: Request) -> Response:
     """Record one decision or an array of them, all or none."""
-    caller = await _recent_caller(request)
-    caller.require(Permission.RECORD_DECISIONS)
-    body, key = await read_body(request), request.headers.get("idempotency-key")
-    if len(body) <= _PARSED_INLINE:
-        batch = DecisionBatch(parse_json(body), key)
-    else:
-        batch = await run_in_threadpool(lambda: DecisionBatch(parse_json(body), key))
-    record = request.app.state.service.record_async
-    return as_recorded(await record(caller, batch, len(batch.drafts), batch.retry_keys(caller)))
+    return as_recorded(
+        await Appender(request.app.state.service).record(request.scope, request.receive)
+    )
 
 
 @router.get("/v1/decisions")
@@ -101,16 +88,3 @@ def envelope(
 ) -> Response:
     """The exact bytes of a decision's inference envelope, which may hold clinical data."""
     return Response(reading.envelope(ledger, caller, seq), media_type="application/json")
-
-
-async def _recent_caller(request: Request) -> Caller:
-    """Saves a read for each append. Safe, because the token is checked again under the lock."""
-    recent: dict[str, tuple[Caller, float]] = request.app.state.recent_callers
-    header, now = request.headers.get("authorization", ""), time.monotonic()
-    known = recent.get(header)
-    if known is None or now > known[1]:
-        caller = await run_in_threadpool(caller_of, request)
-        if len(recent) > 10_000:
-            recent.clear()
-        known = recent[header] = caller, now + _SECONDS_REMEMBERED
-    return known[0]

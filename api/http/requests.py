@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field
-from starlette.requests import ClientDisconnect
+from starlette.types import Receive
 
 from medledger.projections.view import Page
 from medledger.schemas.canonical import parse_json
@@ -52,21 +52,21 @@ def allowed(*permissions: Permission) -> Any:
     return Depends(dependency)
 
 
-async def read_body(request: Request) -> bytes:
-    check_size(int(request.headers.get("content-length", 0)))
-    gauge, pieces = BodyGauge(), []
-    try:
-        async for piece in request.stream():
-            if piece:
-                gauge.feed(piece)
-                pieces.append(piece)
-    except ClientDisconnect:
-        raise MalformedError("the body was cut off") from None
+async def read_body(receive: Receive, declared_length: str | bytes | None) -> bytes:
+    check_size(int(declared_length or 0))
+    gauge, pieces, more = BodyGauge(), [], True
+    while more:
+        message = await receive()
+        if message["type"] != "http.request":
+            raise MalformedError("the body was cut off")
+        pieces.append(message.get("body", b""))
+        gauge.feed(pieces[-1])
+        more = message.get("more_body", False)
     return b"".join(pieces) or b"{}"
 
 
 async def _json_body(request: Request) -> Any:
-    return parse_json(await read_body(request))
+    return parse_json(await read_body(request.receive, request.headers.get("content-length")))
 
 
 Ledger = Annotated[Service, Depends(service_of)]

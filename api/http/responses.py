@@ -21,7 +21,11 @@ def as_json(document: Any, status: int = 200) -> Response:
 
 
 def as_recorded(document: Document) -> Response:
-    return as_json(document, 201 if document["new"] else 200)
+    return as_json(document, status_of(document))
+
+
+def status_of(recorded: Document) -> int:
+    return 201 if recorded["new"] else 200
 
 
 def as_problem(error: Exception) -> Response:

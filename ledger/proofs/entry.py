@@ -6,13 +6,16 @@ both parses it and proves it canonical.
 
 import os
 import re
+from binascii import hexlify
+from collections.abc import Sequence
 from hashlib import sha256
 from typing import NamedTuple, Self
 
 import orjson
 
 from medledger.ledger.proofs import ProofError
-from medledger.schemas.canonical import Document, canonical_json
+from medledger.ledger.proofs.tree import leaf_hash
+from medledger.schemas.canonical import Document, canonical_each
 from medledger.standards.instants import Instant, parse_instant
 
 FORMAT_VERSION = 1
@@ -20,9 +23,10 @@ NO_PREVIOUS = bytes(32)
 ERASED = b"-"
 
 _SALT_DIGITS = 32
+_SALT = re.compile(rb"[0-9a-f]{32} ")
 _TEMPLATE = (
-    b'{"actor":"%s","payload_hash":"%s","prev_hash":"%s","recorded_utc":"%s","seq":%d,'
-    b'"type":"%s","v":1}'
+    '{"actor":"%s","payload_hash":"%%s","prev_hash":"%%s","recorded_utc":"%s","seq":%%d,'
+    '"type":"%s","v":1}'
 )
 _PATTERN = re.compile(
     r'\{"actor":"([A-Za-z0-9._:-]{1,64})","payload_hash":"([0-9a-f]{64})",'
@@ -58,16 +62,24 @@ class Entry(NamedTuple):
         return sha256(line).hexdigest() == self.payload_hash
 
 
-def encode_entry(
-    seq: int, kind: str, actor: str, recorded_utc: str, payload_hash: str, previous: bytes
-) -> bytes:
-    texts = actor.encode(), payload_hash.encode(), previous.hex().encode(), recorded_utc.encode()
-    return _TEMPLATE % (*texts, seq, kind.encode())
+def chain_entries(
+    first: int, kind: str, actor: str, recorded_utc: str, hashes: Sequence[bytes], previous: bytes
+) -> tuple[list[bytes], list[bytes]]:
+    """The entries for a run of hex payload hashes, each linked to the last, and their leaves."""
+    template = (_TEMPLATE % (actor, recorded_utc, kind)).encode()
+    entries, leaves = [], []
+    for seq, payload_hash in enumerate(hashes, first):
+        entry = template % (payload_hash, hexlify(previous), seq)
+        previous = leaf_hash(entry)
+        entries.append(entry)
+        leaves.append(previous)
+    return entries, leaves
 
 
-def payload_line(payload: Document) -> bytes:
+def payload_lines(payloads: Sequence[Document]) -> list[bytes]:
     """The salt keeps an erased payload from being guessed back from its hash."""
-    return os.urandom(_SALT_DIGITS // 2).hex().encode() + b" " + canonical_json(payload)
+    salts = os.urandom(_SALT_DIGITS // 2 * len(payloads)).hex(" ", _SALT_DIGITS // 2).encode()
+    return list(map(b" ".join, zip(salts.split(), canonical_each(payloads), strict=True)))
 
 
 def payload_of(line: bytes) -> Document:
@@ -75,6 +87,6 @@ def payload_of(line: bytes) -> Document:
         payload = orjson.loads(line[_SALT_DIGITS + 1 :])
     except orjson.JSONDecodeError:
         payload = None
-    if not isinstance(payload, dict) or not re.match(rb"[0-9a-f]{32} ", line):
+    if not isinstance(payload, dict) or not _SALT.match(line):
         raise ProofError("the payload line is not a salt and a JSON object")
     return payload

@@ -1,12 +1,13 @@
 """The Merkle tree of RFC 6962 section 2.1, with its inclusion and consistency proofs.
 
-A node (height, index) is the root of the complete subtree over leaves index * 2**height up to,
-but not including, (index + 1) * 2**height. A proof is a list of spans of leaves, each replaced by
-its root; prover and checker share the functions that list those spans.
+A node (height, index) stands over the leaves from index * 2**height up to, but not including,
+(index + 1) * 2**height. On the tree's right edge it may lack some of them, and is then folded from
+the complete nodes below it. Prover and checker share the functions that list a proof's nodes.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from hashlib import sha256
+from itertools import chain
 from typing import TypeAlias
 
 from medledger.ledger.proofs import ProofError
@@ -16,7 +17,6 @@ EMPTY_ROOT = sha256().digest()
 
 Node: TypeAlias = tuple[int, int]
 NodeReader: TypeAlias = Callable[[Collection[Node]], Mapping[Node, bytes]]
-_Span: TypeAlias = tuple[int, int]
 
 
 def leaf_hash(entry: bytes) -> bytes:
@@ -59,7 +59,7 @@ def fold(hashes: Sequence[bytes]) -> bytes:
 
 
 def root_at(size: int, read: NodeReader) -> bytes:
-    return _roots([(0, size)], read)[0]
+    return _hashes([(size.bit_length(), 0)], size, read)[0]
 
 
 class Frontier:
@@ -87,7 +87,26 @@ class Frontier:
 
 
 def prove_inclusion(index: int, size: int, read: NodeReader) -> list[bytes]:
-    return _roots(_siblings(0, index, size), read)
+    return _hashes(_siblings(0, index, size), size, read)
+
+
+class BulkProver:
+    """Inclusion proofs for neighbouring leaves, which share all but the foot of their paths."""
+
+    def __init__(self, size: int, nodes: Mapping[Node, bytes]) -> None:
+        self._size = size
+        self._nodes = nodes
+        self._paths: dict[Node, list[bytes]] = {((size - 1).bit_length(), 0): []}
+
+    def prove(self, index: int, height: int = 0) -> list[bytes]:
+        if (height, index) not in self._paths:
+            sibling, step = (height, index ^ 1), []
+            if sibling in self._nodes:
+                step = [self._nodes[sibling]]
+            elif index + 1 << height < self._size:
+                step = _hashes([sibling], self._size, lambda _: self._nodes)
+            self._paths[height, index] = step + self.prove(index >> 1, height + 1)
+        return self._paths[height, index]
 
 
 def check_inclusion(
@@ -98,14 +117,14 @@ def check_inclusion(
     if len(leaf) != HASH_SIZE:
         raise ProofError("the leaf is not a SHA-256 hash")
     reached = leaf
-    for (start, _), sibling in _paired(_siblings(0, index, size), proof):
-        reached = node_hash(sibling, reached) if start < index else node_hash(reached, sibling)
+    for (_, at), sibling in _paired(_siblings(0, index, size), proof):
+        reached = node_hash(reached, sibling) if at % 2 else node_hash(sibling, reached)
     if reached != root:
         raise ProofError(f"the proof does not lead from entry {index} to the root")
 
 
 def prove_consistency(old_size: int, size: int, read: NodeReader) -> list[bytes]:
-    return _roots(_consistency_spans(old_size, size), read)
+    return _hashes(_consistency_nodes(old_size, size), size, read)
 
 
 def check_consistency(
@@ -115,10 +134,10 @@ def check_consistency(
     if not 0 < old_size <= size:  # every tree extends the empty one, so that would prove nothing
         raise ProofError(f"no proof leads from {old_size} entries to {size}")
     old = new = old_root
-    for (start, end), value in _paired(_consistency_spans(old_size, size), proof):
-        if end == old_size:
+    for (height, index), value in _paired(_consistency_nodes(old_size, size), proof):
+        if (end := index + 1 << height) == old_size:
             old = new = value
-        elif start < old_size:
+        elif end < old_size:
             old, new = node_hash(value, old), node_hash(value, new)
         else:
             new = node_hash(new, value)
@@ -126,33 +145,31 @@ def check_consistency(
         raise ProofError(f"the tree of {size} entries does not extend the tree of {old_size}")
 
 
-def _siblings(height: int, index: int, size: int) -> list[_Span]:
+def _siblings(height: int, index: int, size: int) -> list[Node]:
     """What joins a node on its way up to the root."""
-    spans = []
-    for level in range(height, (size - 1).bit_length()):
-        start = (index >> (level - height) ^ 1) << level
-        if start < size:
-            end = start + (1 << level)
-            spans.append((start, end if end < size else size))
-    return spans
+    return [
+        (level, sibling)
+        for level in range(height, (size - 1).bit_length())
+        if (sibling := index >> (level - height) ^ 1) << level < size
+    ]
 
 
-def _consistency_spans(old_size: int, size: int) -> list[_Span]:
+def _consistency_nodes(old_size: int, size: int) -> list[Node]:
     """The old tree's last subtree, unless that is the old tree itself, then its way to the root."""
     if old_size == size:
         return []
     height, index = subtrees(0, old_size)[-1]
-    last = [(index << height, old_size)] if index else []
-    return last + _siblings(height, index, size)
+    return ([(height, index)] if index else []) + _siblings(height, index, size)
 
 
-def _roots(spans: Iterable[_Span], read: NodeReader) -> list[bytes]:
-    parts = [subtrees(start, end) for start, end in spans]
-    known = read([node for part in parts for node in part])
-    return [known[p[0]] if len(p) == 1 else fold([known[node] for node in p]) for p in parts]
+def _hashes(nodes: list[Node], size: int, read: NodeReader) -> list[bytes]:
+    """In one batched read."""
+    edge = {(h, i): subtrees(i << h, size) for h, i in nodes if i + 1 << h > size}
+    known = read([*(node for node in nodes if node not in edge), *chain(*edge.values())])
+    return [fold([known[n] for n in edge[node]]) if node in edge else known[node] for node in nodes]
 
 
-def _paired(spans: Sequence[_Span], proof: Sequence[bytes]) -> Iterable[tuple[_Span, bytes]]:
-    if len(proof) != len(spans) or any(len(value) != HASH_SIZE for value in proof):
-        raise ProofError(f"the proof must hold {len(spans)} hashes of {HASH_SIZE} bytes")
-    return zip(spans, proof, strict=True)
+def _paired(nodes: Sequence[Node], proof: Sequence[bytes]) -> Iterable[tuple[Node, bytes]]:
+    if len(proof) != len(nodes) or any(len(value) != HASH_SIZE for value in proof):
+        raise ProofError(f"the proof must hold {len(nodes)} hashes of {HASH_SIZE} bytes")
+    return zip(nodes, proof, strict=True)

@@ -144,9 +144,9 @@ def _create_decisions() -> None:
     )
     op.create_index("ix_decision_kinds_digest", "decision_kinds", ["digest"], unique=True)
     op.create_table(
-        "decisions", _position("seq"), *_required(kind=_BIG, ts=_BIG, envelope_key=_BIG)
+        "decisions", _position("seq"), *_required(kind=_BIG, ts=_BIG, envelope_tag=_BIG)
     )
-    op.create_index("ix_decisions_envelope_key", "decisions", ["envelope_key"])
+    op.create_table("envelope_tags", _position("block"), *_required(tags=_BYTES))
     op.create_table(
         "decision_totals",
         *_key(block=_BIG, kind=_BIG, day=_BIG),
@@ -157,6 +157,9 @@ def _create_decisions() -> None:
         *_key(key=_BYTES),
         *_required(seq=_BIG, count=sa.Integer, body=_BYTES),
         sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "recent_retries", _position("seq"), *_required(key=_BYTES, count=sa.Integer, body=_BYTES)
     )
 
 

@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from random import Random
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -11,10 +12,10 @@ from sqlalchemy import exc, text
 
 from medledger.anchors.attempts import ATTEMPTS
 from medledger.ledger import tables
-from medledger.ledger.events import Draft
+from medledger.ledger.events import Drafts
 from medledger.ledger.proofs.receipt import check_receipt
 from medledger.ledger.store import DamagedError, Store
-from medledger.projections import rebuild
+from medledger.projections import decisions, rebuild
 from medledger.projections.tables import PROJECTIONS
 from medledger.schemas.canonical import canonical_json
 from medledger.schemas.refusals import ConflictError, InvalidError, UnavailableError
@@ -35,7 +36,7 @@ def queued_together(ledger, jobs):
         try:
             for job in jobs:
                 futures.append(pool.submit(job))
-                wait_until(lambda: len(ledger.service._sequencer._waiting) == len(futures))
+                wait_until(lambda: ledger.service._sequencer._waiting.qsize() == len(futures))
             yield futures
         finally:
             release.set()
@@ -162,6 +163,21 @@ def test_retries_at_once_from_two_processes_make_one_entry(ledger):
     assert len({answer["seq"] for answer in answers}) == 1
 
 
+def test_retry_keys_are_found_in_every_process_as_they_move_into_the_index(ledger, monkeypatch):
+    monkeypatch.setattr(decisions, "BLOCK_SIZE", 16)
+    rng, host, firsts = Random(4), ledger.caller("host"), {}
+    body = a_submission()
+    with closing(ledger.another_process()) as other:
+        for _ in range(250):
+            key, one = rng.randrange(90), rng.choice([ledger, ledger, other])
+            if rng.random() < 0.1:
+                one.token("board")
+            answer = one.decide([body] * (1 + key % 3), str(key), host)
+            assert answer["new"] == (key not in firsts)
+            assert answer["seq"] == firsts.setdefault(key, answer["seq"])
+    assert rebuild.check(ledger.service.database)["equal"]
+
+
 def test_waiting_requests_share_one_commit_and_a_refused_one_fails_alone(ledger):
     ledger.decide(key="taken")
     jobs = [ledger.decide, lambda: ledger.decide(key="taken"), ledger.decide, ledger.decide]
@@ -175,7 +191,7 @@ def test_waiting_requests_share_one_commit_and_a_refused_one_fails_alone(ledger)
 @pytest.mark.parametrize("error", [RuntimeError("a bug"), InvalidError("too late")])
 def test_a_request_that_breaks_half_way_leaves_nothing_and_spoils_no_other(ledger, error):
     def breaks(writer):
-        writer.append([Draft.of("issuer.registered", {"name": "half", "public_key_b64": "k"})])
+        writer.append(Drafts("issuer.registered", [{"name": "half", "public_key_b64": "k"}]))
         raise error
 
     ledger.decide()

@@ -88,10 +88,13 @@ def test_every_proof_of_a_small_tree_holds_and_no_spoiled_one_does(size):
 
 
 @given(st.lists(st.integers(1, 70), min_size=1, max_size=8))
-def test_the_root_does_not_depend_on_how_leaves_were_batched(batches):
+def test_root_and_proofs_do_not_depend_on_how_leaves_were_batched(batches):
     frontier = tree.Frontier()
     for count in batches:
-        frontier.grow(LEAVES[frontier.size : frontier.size + count])
+        new, edge = range(frontier.size, frontier.size + count), frontier.nodes
+        prover = tree.BulkProver(new.stop, frontier.grow(LEAVES[new.start : new.stop]) | edge)
+        for index in new:
+            assert prover.prove(index) == tree.prove_inclusion(index, new.stop, lambda _: NODES)
     assert frontier.root() == by_the_rfc(LEAVES[: sum(batches)])
 
 

@@ -44,6 +44,8 @@ def busy(ledger, monkeypatch):
                 ledger.govern("suspended", issued["sha256"])
             expire(ledger.service, ADMIN)
             ledger.anchor()
+    while not 0 < ledger.decide()["seq"] % 32 < 20:  # so that the last block holds a retry key
+        pass
     return ledger
 
 
@@ -124,9 +126,11 @@ def test_check_finds_a_doctored_row_in_any_table_and_rebuild_mends_it(busy):
     filled = [name for name in PROJECTIONS.tables if name != "revocations"]
     with database.write() as connection:
         for name in filled:
-            column = (
-                "day" if name == "decision_totals" else "id" if name == "decision_kinds" else "seq"
-            )
+            column = {
+                "decision_totals": "day",
+                "decision_kinds": "id",
+                "envelope_tags": "block",
+            }.get(name, "seq")
             last = f"(SELECT max({column}) FROM {name})"
             connection.execute(
                 text(f"UPDATE {name} SET {column} = {column} + 1 WHERE {column} = {last}")

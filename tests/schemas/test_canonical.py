@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from medledger.schemas.canonical import canonical_json, parse_json
+from medledger.schemas.canonical import canonical_each, canonical_json, parse_json
 from medledger.schemas.limits import MAX_BODY_BYTES, MAX_DEPTH, BodyGauge
 from medledger.schemas.refusals import InvalidError, RefusalError, TooLargeError
 
@@ -35,6 +35,7 @@ def depth_of(value):
 @given(values)
 def test_the_fast_path_spells_every_value_by_the_book(value):
     assert canonical_json(value).decode() == by_the_book(value)
+    assert canonical_each([value, 1]) == [canonical_json(value), b"1"]
 
 
 @given(values, st.booleans())

@@ -1,14 +1,14 @@
 """An operator who holds the key, and writes whatever log it likes as a well-formed bundle."""
 
 import json
-from hashlib import sha256
 
 from medledger.anchors import builtin
 from medledger.anchors.authority import Question
 from medledger.ledger.clock import SimulatedClock
+from medledger.ledger.events import Drafts
 from medledger.ledger.keys import load_key
 from medledger.ledger.proofs import encode_b64, tiles
-from medledger.ledger.proofs.entry import NO_PREVIOUS, encode_entry, payload_line
+from medledger.ledger.proofs.entry import NO_PREVIOUS, chain_entries
 from medledger.ledger.proofs.note import Checkpoint
 from medledger.ledger.proofs.tree import leaf_hash, root_of
 from medledger.service.export import write_bundle
@@ -22,12 +22,12 @@ class Forger:
         self.entries, self.lines = [], []
 
     def add(self, event_type, payload, when, **overrides):
-        line = payload_line(payload)
+        drafts = Drafts(event_type, [payload])
         previous = leaf_hash(self.entries[-1]) if self.entries else NO_PREVIOUS
-        utc, digest = format_instant(when), sha256(line).hexdigest()
-        entry = json.loads(encode_entry(len(self.entries), event_type, "a", utc, digest, previous))
+        place = len(self.entries), event_type, "a", format_instant(when)
+        entry = json.loads(chain_entries(*place, drafts.hashes, previous)[0][0])
         self.entries.append(json.dumps(entry | overrides, separators=(",", ":")).encode())
-        self.lines.append(line)
+        self.lines += drafts.lines
 
     def copy(self, events):
         for event in events:

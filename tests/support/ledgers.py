@@ -109,7 +109,7 @@ class Ledger:
 
     def events(self, event_type=None):
         with self.service.read() as store:
-            found = [event for tile in store.replay() for event in tile]
+            found = [event for tile in store.replay() for run in tile for event in run]
         return [event for event in found if event_type in (None, event.type)]
 
     def export(self, name=None, **options):

@@ -1,0 +1,42 @@
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from medledger.schemas.events import EVENTS
+from tests.support.needs import ROOT, need_program
+from tests.support.server import MEDLEDGER, Server
+
+
+def shell(script, folder, **environment):
+    path = f"{Path(MEDLEDGER).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, **environment}
+    ran = subprocess.run(["bash", "-ec", script], cwd=folder, env=environment, capture_output=True)
+    assert ran.returncode == 0, ran
+    return ran.stdout.decode()
+
+
+def test_the_readmes_commands_run(tmp_path):
+    need_program("curl")
+    _, tour, append = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    shown = shell(tour, tmp_path)
+    assert "Recorded 5 decisions, 2 evaluations, 1 passport" in shown
+    assert "VERIFIED" in shown
+    with Server(tmp_path / "ledger") as server:
+        script = append.replace("http://127.0.0.1:8000", server.url)
+        assert '"receipt"' in shell(script, tmp_path, MEDLEDGER_DATA="ledger")
+
+
+def test_the_format_page_names_every_event():
+    page = (ROOT / "docs/format.md").read_text()
+    assert [
+        name for name in EVENTS if name not in page and f"`.{name.split('.')[1]}`" not in page
+    ] == []
+
+
+def test_every_link_between_pages_leads_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target, heading in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
+            headings = re.findall("^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+            assert heading in ["", *(found.lower().replace(" ", "-") for found in headings)], page
