@@ -44,8 +44,8 @@ def busy(ledger, monkeypatch):
                 ledger.govern("suspended", issued["sha256"])
             expire(ledger.service, ADMIN)
             ledger.anchor()
-    while not 0 < ledger.decide()["seq"] % 32 < 20:  # so that the last block holds a retry key
-        pass
+    while not 0 < ledger.decide(caller=ledger.hosts["north"])["seq"] % 32 < 20:
+        pass  # until the last block holds a retry key
     return ledger
 
 
