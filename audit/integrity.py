@@ -31,6 +31,8 @@ class Landmarks:
     created: Document = field(default_factory=dict)
     anchors: dict[int, bool] = field(default_factory=dict)  # whether each says it is self-issued
     corrections: dict[int, range] = field(default_factory=dict)
+    tree_holds: bool = False
+    is_readable: bool = True  # false if any entry is of a newer format
 
 
 def check_integrity(log: LogReader, report: Report, progress: Progress) -> Landmarks:
@@ -48,7 +50,7 @@ def check_integrity(log: LogReader, report: Report, progress: Progress) -> Landm
     for tile in tiles.tiles_in(tiles.ENTRIES, size):
         walk.take(tile, tree.take(tile))
         progress("Rehashing entries", tile.positions.stop, size)
-    tree.finish()
+    walk.found.tree_holds = tree.finish()
     for path in log.bundle.paths():
         if _is_stray(path, size, walk):
             report.fail(1, "the log has no place for this file", file=path)
@@ -105,6 +107,7 @@ class _Walk:
                 self._check_time(entry)
         except ProofError as error:
             if re.search(rb'"v":([2-9]|[1-9][0-9]+)[,}]', data):
+                self.found.is_readable = False
                 self._report.doubt(1, "the format is newer than this verifier", _only(position))
             else:
                 self._report.fail(1, str(error), _only(position))

@@ -26,7 +26,7 @@ class LogReader:
         return [*lines, rest + b"\n"] if rest else lines  # an unfinished line matches no hash
 
     def entry(self, seq: int) -> Entry:
-        """Only for use once step 1 has passed, like `extends`."""
+        """Only for use once step 1 has passed."""
         number, offset = divmod(seq, TILE_WIDTH)
         return Entry.parse(self.entries(Tile.at(tiles.ENTRIES, number, self.head.size))[offset])
 

@@ -56,11 +56,26 @@ def check_time(
         return
     promised = found.created["anchoring"]["max_delay_seconds"] * SECOND
     allowed = min(promised, LONGEST_DELAY) if trust.max_delay is None else trust.max_delay
+    late: list[range] = []
     for stretch in _stretches(log, found, anchors):
         if not any(stretch.span.start in named for named in found.corrections.values()):
-            _check_order(log, stretch, trust.tolerance, report)
+            _check_order(log, stretch, trust, report)
         if stretch.span.start not in found.anchors:
-            _check_delay(log, stretch, allowed, trust.at, report)
+            _check_delay(log, stretch, allowed, trust.at, report, late)
+    for span in _outages(late, found):
+        report.doubt(
+            2, f"late: first timestamped over {format_span(allowed)} after its date", span, "late"
+        )
+
+
+def _outages(late: list[range], found: Landmarks) -> list[range]:
+    """Late ranges with only anchors between them are one outage, which is accepted as one."""
+    merged: list[range] = []
+    for span in late:
+        if merged and all(seq in found.anchors for seq in range(merged[-1].stop, span.start)):
+            span = range(merged.pop().start, span.stop)
+        merged.append(span)
+    return merged
 
 
 def _trusted_anchors(
@@ -104,27 +119,30 @@ def _stretches(log: LogReader, found: Landmarks, anchors: list[Anchor]) -> Itera
         )
 
 
-def _check_order(log: LogReader, stretch: _Stretch, tolerance: int, report: Report) -> None:
+def _check_order(log: LogReader, stretch: _Stretch, trust: Trust, report: Report) -> None:
     span, not_before, not_after = stretch
-    if not_before is not None and (early := _dated_before(log, span, not_before - tolerance)):
+    if not_before is not None and (early := _dated_before(log, span, not_before - trust.tolerance)):
         stamped = format_instant(not_before)
         report.fail(2, f"backdated: dated before an anchor of {stamped} that came first", early)
-    if not_after is not None:
-        sound = _dated_before(log, span, not_after + tolerance + 1)
-        if ahead := span[len(sound) :]:
-            stamped = format_instant(not_after)
-            report.fail(2, f"dated after the anchor of {stamped} that already covers it", ahead)
+    # Only the auditor's own clock bounds the tail, and that may be the one that is wrong.
+    latest = max(trust.at, not_before or 0) if not_after is None else not_after
+    ahead = span[len(_dated_before(log, span, latest + trust.tolerance + 1)) :]
+    if ahead and not_after is None:
+        report.doubt(2, "dated in the future, and not timestamped", ahead)
+    elif ahead:
+        stamped = format_instant(latest)
+        report.fail(2, f"dated after the anchor of {stamped} that already covers it", ahead)
 
 
 def _check_delay(
-    log: LogReader, stretch: _Stretch, allowed: int, now: Instant, report: Report
+    log: LogReader, stretch: _Stretch, allowed: int, now: Instant, report: Report, late: list[range]
 ) -> None:
-    limit = format_span(allowed)
     if stretch.not_after is None:
         if overdue := _dated_before(log, stretch.span, now - allowed):
-            report.doubt(2, f"overdue: over {limit} old and still not timestamped", overdue)
-    elif late := _dated_before(log, stretch.span, stretch.not_after - allowed):
-        report.doubt(2, f"late: first timestamped over {limit} after its date", late, "late")
+            detail = f"overdue: over {format_span(allowed)} old and still not timestamped"
+            report.doubt(2, detail, overdue)
+    elif span := _dated_before(log, stretch.span, stretch.not_after - allowed):
+        late.append(span)
 
 
 def _dated_before(log: LogReader, span: range, moment: Instant) -> range:

@@ -23,6 +23,7 @@ class TreeCheck:
         self._log = log
         self._report = report
         self._by_entries, self._by_tiles = _Ascent(log), _Ascent(log)
+        self._lacks_a_tile = False
         self._disputes: list[tuple[Tile, range, str]] = []
 
     def take(self, tile: Tile) -> Sequence[tuple[bytes, bytes | None]]:
@@ -44,7 +45,8 @@ class TreeCheck:
         held = dict(zip(leaves, entries, strict=True))
         return [(leaf, held.get(leaf)) for leaf in stated]
 
-    def finish(self) -> None:
+    def finish(self) -> bool:
+        """Whether the hash tiles are all there, and are those of the signed tree."""
         signed = self._log.head.root
         tiles_hold, entries_hold = (
             self._by_tiles.root() == signed,
@@ -61,6 +63,7 @@ class TreeCheck:
         if not tiles_hold and not entries_hold:
             detail = "the entries do not give the root that it signs"
             self._report.fail(1, detail, file="checkpoint")
+        return tiles_hold and not self._by_tiles.mismatches and not self._lacks_a_tile
 
     def _read(self, tile: Tile, own: Tile) -> tuple[list[bytes], list[bytes]]:
         found = []
@@ -73,6 +76,7 @@ class TreeCheck:
                 items = []
             found.append(items)
         entries, stated = found
+        self._lacks_a_tile |= not stated
         if entries and not stated and len(entries) != tile.width:
             self._report.fail(1, "the file holds the wrong number", tile.positions, tile.path)
         return entries, stated

@@ -10,10 +10,10 @@ from medledger.audit.report import Report, Verdict
 from medledger.audit.timing import check_time
 from medledger.audit.trust import Progress, Trust
 from medledger.ledger.proofs import ProofError, encode_b64
-from medledger.ledger.proofs.entry import FORMAT_VERSION
+from medledger.ledger.proofs.entry import FORMAT_VERSION, Entry, payload_of
 from medledger.ledger.proofs.note import Checkpoint
 from medledger.ledger.proofs.receipt import check_receipt
-from medledger.schemas.canonical import Document, parse_json
+from medledger.schemas.canonical import Document, canonical_json, parse_json
 from medledger.schemas.events import RECEIPT, RULES_VERSION
 from medledger.schemas.limits import MAX_BODY_BYTES
 from medledger.schemas.refusals import RefusalError
@@ -45,11 +45,11 @@ def _verify_bundle(bundle: Bundle, trust: Trust, report: Report, progress: Progr
     found = check_integrity(log, report, progress)
     if found.created:
         _check_creation(found.created, head, trust, report)
-    if any(problem.detail != _NO_KEY for problem in report.problems):
-        return  # the later steps read the log at random, and take it to be whole
-    report.summaries[1] = f"{head.size:,} entries: payloads, chain, tree and tiles all rehashed"
-    check_time(log, found, trust, report, progress)
-    _check_continuity(log, trust, report)
+    if found.tree_holds:
+        _check_continuity(log, trust, report)
+    if report.verdict(1) is not Verdict.FAILED and found.is_readable:
+        report.summaries[1] = f"{head.size:,} entries: payloads, chain, tree and tiles all rehashed"
+        check_time(log, found, trust, report, progress)
 
 
 def _open_head(bundle: Bundle, trust: Trust, report: Report) -> Checkpoint | None:
@@ -98,7 +98,7 @@ def _check_continuity(log: LogReader, trust: Trust, report: Report) -> None:
 
 
 def _verify_receipt(source: Path, trust: Trust, report: Report) -> None:
-    receipt = _read_receipt(source)
+    receipt, answer = _read_receipt(source)
     if isinstance(receipt["v"], int) and receipt["v"] > FORMAT_VERSION:
         raise UnreadableError("the receipt's format is newer than this verifier")
     if trust.key is None:
@@ -106,6 +106,7 @@ def _verify_receipt(source: Path, trust: Trust, report: Report) -> None:
     try:
         RECEIPT.check(receipt)
         entry, head = check_receipt(receipt, trust.key)  # type: ignore[arg-type]
+        _check_answer(answer, receipt, entry)
     except (ProofError, RefusalError) as error:
         report.fail(1, str(error), file=source.name)
         return
@@ -118,8 +119,23 @@ def _verify_receipt(source: Path, trust: Trust, report: Report) -> None:
         report.doubt(3, "a receipt cannot be compared with an earlier checkpoint; a bundle can")
 
 
-def _read_receipt(source: Path) -> Document:
-    """Also takes a whole answer of the API, which holds its receipt."""
+def _check_answer(answer: Document, receipt: Document, entry: Entry) -> None:
+    """People read what stands around a saved answer's receipt, so that must be true too."""
+    payload = payload_of(receipt["payload_line"].encode()) if answer else {}
+    due = payload | {
+        "seq": entry.seq,
+        "entry": entry._asdict() | {"v": receipt["v"]},
+        "payload": payload,
+        "proof": receipt["proof"],
+    }
+    # A batch's answer lists the findings of all its entries, and the receipt holds only the first.
+    for name in answer.keys() & due.keys() - ({"findings"} if "decision" in payload else set()):
+        if canonical_json(answer[name]) != canonical_json(due[name]):
+            raise ProofError(f"its `{name}` is not what its receipt proves")
+
+
+def _read_receipt(source: Path) -> tuple[Document, Document]:
+    """A receipt, and the answer of the API that holds it, if that was saved whole."""
     try:
         with source.open("rb") as file:
             found = parse_json(file.read(MAX_BODY_BYTES))
@@ -128,4 +144,4 @@ def _read_receipt(source: Path) -> Document:
     receipt = found.get("receipt", found) if isinstance(found, dict) else None
     if not isinstance(receipt, dict) or "v" not in receipt:
         raise UnreadableError(f"{source} is neither a bundle nor a receipt")
-    return receipt
+    return receipt, {} if receipt is found else found

@@ -5,18 +5,16 @@ import itertools
 import subprocess
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from random import Random
 from statistics import median
 from tempfile import TemporaryDirectory
 
-import orjson
-
-from benchmarks import peers
+from benchmarks import host, peers, workload
 from benchmarks.load import Load, drive, request
 from medledger.ledger.clock import Clock
-from medledger.service.demo import samples
 from tests.support.ledgers import Ledger
 from tests.support.postgres import Cluster
 from tests.support.server import MEDLEDGER, Server
@@ -25,12 +23,6 @@ from tests.support.server import MEDLEDGER, Server
 SHAPES = [(1, 1), (64, 1), (512, 1), (2, 1000)]
 
 _keys = itertools.count()
-
-
-def bodies(count: int) -> list[bytes]:
-    """Simulated decisions with their envelopes, no two alike."""
-    rng, now = Random(1), Clock().now()
-    return [orjson.dumps(samples.submission("model@1", now + n * 997, rng)) for n in range(count)]
 
 
 def posts(path: str, token: str, pool: list[bytes], batch: int) -> Iterator[bytes]:
@@ -49,24 +41,42 @@ def appends(port: int, path: str, token: str, pool: list[bytes], seconds: float)
     ]
 
 
+def ship(port: int, token: str, chains: list[list[bytes]], seconds: float) -> float:
+    """Decisions a second, with each chain shipped in order by a client of its own."""
+    bearer = {"Authorization": f"Bearer {token}"}
+
+    def one(runs: list[bytes]) -> float:
+        requests = (request("POST", "/v1/hosts/runs", bearer, run) for run in runs)
+        return drive(port, requests, 1, seconds).per_second * workload.RUN_LINES
+
+    with ThreadPoolExecutor(len(chains)) as pool:
+        return sum(pool.map(one, chains))
+
+
 def timed(*arguments: object) -> float:
     start = time.perf_counter()
     subprocess.run([MEDLEDGER, *map(str, arguments)], check=True, capture_output=True)
     return time.perf_counter() - start
 
 
-def ours(folder: Path, database: str, pool: list[bytes], seconds: float) -> dict[str, float]:
+def ours(
+    folder: Path, database: str, pool: list[bytes], runs: list[list[bytes]], seconds: float
+) -> dict[str, float]:
     with closing(Ledger.create(folder / "data", Clock(), database=database)) as ledger:
-        token, data = ledger.token("host"), ledger.folder
+        token, data = ledger.token("host", workload.HOST), ledger.folder
+        auditor = ledger.token("auditor")
+        workload.publish(ledger, token)
     with Server(data.path) as server:
         loads = appends(server.port, "/v1/decisions", token, pool, seconds)
+        shipped = ship(server.port, token, runs, seconds)
         size = int(server.client().get("/checkpoint").text.split("\n")[1])
-        rng, bearer = Random(2), {"Authorization": f"Bearer {token}"}
-        paths = (f"/v1/entries/{rng.randrange(100, size - 100)}" for _ in range(2000))
+        rng, bearer = Random(2), {"Authorization": f"Bearer {auditor}"}
+        paths = (f"/v1/entries/{rng.randrange(size)}" for _ in range(2000))
         proofs = drive(server.port, (request("GET", path, bearer) for path in paths), 1, seconds)
     trust = ["--key", data.verifier_key, "--tsa-root", data.builtin_root]
     return {
         **_by_shape([load.per_second for load in loads]),
+        "Signed runs of 1,000": shipped,
         "p99 at 64 clients, ms": loads[1].p99_ms,
         "Entry with its proof, p50, ms": proofs.p50_ms,
         "Exported a second": size / timed("export", folder / "out", "--data", data.path),
@@ -76,11 +86,13 @@ def ours(folder: Path, database: str, pool: list[bytes], seconds: float) -> dict
     }
 
 
-def one_pass(cluster: Cluster, pool: list[bytes], seconds: float) -> dict[str, dict[str, float]]:
+def one_pass(
+    cluster: Cluster, pool: list[bytes], runs: list[list[bytes]], seconds: float
+) -> dict[str, dict[str, float]]:
     results = {}
     for name, url in ("SQLite", "sqlite:///ledger.db"), ("PostgreSQL", cluster.new_database()):
         with TemporaryDirectory() as folder:
-            results[f"medledger, {name}"] = ours(Path(folder), url, pool, seconds)
+            results[f"medledger, {name}"] = ours(Path(folder), url, pool, runs, seconds)
     for style in "threaded", "inline":
         with TemporaryDirectory() as folder, peers.eventsourcing(Path(folder)) as port:
             loads = appends(port, f"/{style}", "unread", pool, seconds)
@@ -112,9 +124,11 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=4, help="for each figure")
     parser.add_argument("--passes", type=int, default=3)
     options = parser.parse_args()
-    pool = bodies(300_000)
+    pool, runs = workload.submissions(150_000), workload.signed_runs(chains=2, each=100)
     with Cluster() as cluster:
-        show([one_pass(cluster, pool, options.seconds) for _ in range(options.passes)])
+        show([one_pass(cluster, pool, runs, options.seconds) for _ in range(options.passes)])
+    print()
+    host.main()
 
 
 if __name__ == "__main__":

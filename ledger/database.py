@@ -6,11 +6,12 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, inspect, make_url
 
-from medledger.schemas.refusals import ConflictError, InvalidError, UnavailableError
+from medledger.schemas.refusals import ConflictError, DamagedError, InvalidError, UnavailableError
 
 REVISION = "0001"
 
@@ -53,6 +54,8 @@ class Database:
             yield connection
 
     def revision(self) -> str | None:
+        if self._is_sqlite and not Path(str(self.url.database)).exists():
+            return None  # to connect would create it
         with self.read() as connection:
             if not inspect(connection).has_table("alembic_version"):
                 return None
@@ -86,6 +89,13 @@ class Database:
             raise UnavailableError(f"the database failed: {cause}") from error
         except exc.TimeoutError as error:
             raise UnavailableError("every connection to the database is busy") from error
+        except (exc.DatabaseError, driver.DatabaseError) as error:
+            fault = getattr(error, "orig", error)
+            # SQLite's word for a corrupt file, and PostgreSQL's for a missing table.
+            if type(fault) is driver.DatabaseError or getattr(fault, "sqlstate", "") == "42P01":
+                cause = str(fault).partition("\n")[0]
+                raise DamagedError(f"the database is damaged: {cause}") from error
+            raise
 
     @contextmanager
     def _file_lock(self) -> Iterator[None]:

@@ -17,9 +17,9 @@ from typing import Any, Generic, TypeAlias, TypeVar
 from medledger.ledger.clock import ClockGuard
 from medledger.ledger.database import Database
 from medledger.ledger.proofs.note import Signer
-from medledger.ledger.store import DamagedError, Store
+from medledger.ledger.store import Store
 from medledger.ledger.turn import Head, P, Turn
-from medledger.schemas.refusals import RefusalError, UnavailableError
+from medledger.schemas.refusals import DamagedError, RefusalError, UnavailableError
 
 T = TypeVar("T")
 

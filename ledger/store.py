@@ -16,9 +16,16 @@ from medledger.ledger.proofs.entry import ERASED, NO_PREVIOUS, Entry, payload_of
 from medledger.ledger.proofs.note import Checkpoint
 from medledger.ledger.proofs.receipt import Receipt, make_receipt
 from medledger.ledger.proofs.tiles import TILE_HEIGHT, TILE_WIDTH, Tile
-from medledger.ledger.proofs.tree import Node, check_inclusion, leaf_hash, prove_inclusion, root_of
+from medledger.ledger.proofs.tree import (
+    HASH_SIZE,
+    Node,
+    check_inclusion,
+    leaf_hash,
+    prove_inclusion,
+    root_of,
+)
 from medledger.schemas.canonical import Document
-from medledger.schemas.refusals import RefusalError
+from medledger.schemas.refusals import DamagedError
 
 # Lower nodes are recomputed from at most 16 entries, which saves seven rows in eight.
 _LOWEST_STORED = 4
@@ -32,11 +39,6 @@ _CHUNKS = (
     "SELECT first_seq, lines FROM {} WHERE first_seq < ? AND first_seq >="
     " (SELECT max(first_seq) FROM entries WHERE first_seq <= ?)"
 )
-
-
-class DamagedError(RefusalError):
-    status = 500
-    title = "The stored log is damaged"
 
 
 class _Codecs(threading.local):
@@ -84,14 +86,20 @@ class Store:
     def envelope(self, seq: int) -> bytes:
         return tiles.envelope_of(self.lines(tables.envelopes, range(seq, seq + 1))[0])
 
-    def lines(self, table: Table, span: range) -> list[bytes]:
+    def lines(self, table: Table, span: range, *, in_place_of_lost: bytes = b"") -> list[bytes]:
         found: dict[int, bytes] = {}
         for first, chunk in self._chunks(table, span):
-            found.update(enumerate(_unpack(table, first, chunk), first))
+            try:
+                found.update(enumerate(_unpack(table, first, chunk), first))
+            except DamagedError:
+                if not in_place_of_lost:
+                    raise
         if table is tables.envelopes:  # a chunk without envelopes is not stored
             return [found.get(seq, b"") for seq in span]
         try:
-            return [found[seq] for seq in span]
+            return [
+                found.get(seq, in_place_of_lost) if in_place_of_lost else found[seq] for seq in span
+            ]
         except KeyError as missing:
             raise DamagedError(f"position {missing} is missing from {table.name}") from None
 
@@ -118,16 +126,17 @@ class Store:
         return make_receipt(seq, entry, line, path, self.checkpoint)
 
     def tile(self, tile: Tile) -> bytes:
-        """One file of a bundle."""
-        if tile.folder == tiles.ENTRIES:
-            return tiles.pack_entries(self.lines(tables.entries, tile.positions))
-        if tile.folder in _TABLE_OF:
-            return tiles.pack_lines(self.lines(_TABLE_OF[tile.folder], tile.positions))
-        if tile.level == 0:
-            return b"".join(map(leaf_hash, self.lines(tables.entries, tile.positions)))
-        first = tile.number * TILE_WIDTH
-        row = [(tile.level * TILE_HEIGHT, index) for index in range(first, first + tile.width)]
-        return b"".join(map(self.nodes(row).__getitem__, row))
+        """One file of a bundle. What is lost gets a stand-in, for the verifier to name."""
+        if tile.level:
+            first = tile.number * TILE_WIDTH
+            ids = [_node_id((tile.level * TILE_HEIGHT, first + at)) for at in range(tile.width)]
+            held = dict(select_among(self.connection, tables.tree_nodes, ids))
+            return b"".join(held.get(node_id, bytes(HASH_SIZE)) for node_id in ids)
+        table = _TABLE_OF.get(tile.folder, tables.entries)
+        lines = self.lines(table, tile.positions, in_place_of_lost=b"unreadable")
+        if tile.folder not in _TABLE_OF:
+            return b"".join(map(leaf_hash, lines))
+        return (tiles.pack_entries if table is tables.entries else tiles.pack_lines)(lines)
 
     def replay(self) -> Iterator[list[Run]]:
         """Every event, a tile at a time. Raises on anything that the head does not sign."""

@@ -10,11 +10,13 @@ from medledger.ledger import tables
 from medledger.ledger.clock import Reading
 from medledger.ledger.events import Drafts, Run
 from medledger.ledger.proofs import ProofError
-from medledger.ledger.proofs.entry import NO_PREVIOUS, Entry, chain_entries
+from medledger.ledger.proofs.entry import NO_PREVIOUS, Entry, chain_entries, payload_of
 from medledger.ledger.proofs.note import Checkpoint, Signer, VerifierKey
 from medledger.ledger.proofs.receipt import Receipt, make_receipt
 from medledger.ledger.proofs.tree import BulkProver, Frontier, leaf_hash, subtrees
-from medledger.ledger.store import DamagedError, Store
+from medledger.ledger.store import Store
+from medledger.schemas.canonical import Document
+from medledger.schemas.refusals import DamagedError
 from medledger.standards.instants import Instant, format_instant
 
 
@@ -91,6 +93,13 @@ class Turn(Generic[P]):
         self.size += len(entries)
         self.state.apply(Run(first, drafts.type, actor, self.now, drafts.payloads))
         return first
+
+    def payloads(self, span: range) -> list[Document]:
+        """Those of entries that may be stored already, or of this turn."""
+        stored = range(span.start, min(span.stop, self.first))
+        lines = self.store.lines(tables.payloads, stored) if stored else []
+        lines += self._lines[max(span.start - self.first, 0) : max(span.stop - self.first, 0)]
+        return list(map(payload_of, lines))
 
     def seal(self, signer: Signer) -> None:
         """Store what was appended under a new signed head, which holds once the caller commits."""

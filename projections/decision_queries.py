@@ -20,7 +20,7 @@ from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError
 from medledger.standards.instants import DAY, Instant, format_instant
 
-GROUPINGS = ("host", "day", *KIND_TEXTS)
+GROUPINGS = ("host", "day", "signed", *KIND_TEXTS)
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class DecisionFilter:
     policy: str | None = None
     rule_id: str | None = None
     action: str | None = None
+    replay: str | None = None
     finding: str | None = None
     since: Instant = 0
     until: Instant = 2**62
@@ -49,6 +50,7 @@ def list_decisions(view: View, page: Page, wanted: DecisionFilter) -> Document:
             "seq": entry.seq,
             "host": names[entry.actor],
             "recorded_utc": entry.recorded_utc,
+            "signed": "position" in payload,
             **{name: value for name, value in payload.items() if name != "retry"},
         }
 
@@ -72,7 +74,7 @@ def count_decisions(view: View, wanted: DecisionFilter, by: Sequence[str]) -> Do
         flawed[group] += int(count) if traits[kind]["findings"] else 0
     groups = [
         dict(zip(by, group, strict=True)) | _figures(counted[group], flawed[group])
-        for group in sorted(counted, key=lambda group: [value or "" for value in group])
+        for group in sorted(counted, key=lambda group: [str(value or "") for value in group])
     ]
     return view.answer(**_figures(counted.total(), flawed.total()), groups=groups)
 
@@ -141,6 +143,7 @@ def _kinds(query: Query, wanted: DecisionFilter) -> Query:
         "policy": [kinds.c.policy, kinds.c.policy_sha256],
         "rule_id": [kinds.c.rule_id],
         "action": [kinds.c.action],
+        "replay": [kinds.c.replay],
     }
     for name, columns in either.items():
         if (value := getattr(wanted, name)) is not None:

@@ -51,18 +51,20 @@ class DecisionProjector:
     def apply(self, run: Run) -> None:
         actor, kinds, rows = run.actor, self._kinds, self._rows
         for seq, payload in enumerate(run.payloads, run.first):
-            decision, findings = payload["decision"], payload["findings"]
+            decision, replay, findings = payload["decision"], payload["replay"], payload["findings"]
             kind = (
                 actor,
                 decision["passport_id"],
-                payload.get("passport_sha256"),
+                payload.get("passport_sha256") or replay.get("passport_sha256"),
                 decision["policy"],
                 decision["policy_version"],
-                payload.get("policy_sha256"),
+                payload.get("policy_sha256") or replay.get("policy_sha256"),
                 decision["rule_id"],
                 decision["action"],
                 decision["effective_action"],
                 decision["mode"],
+                replay["outcome"],
+                "position" in payload,
                 " ".join([found["code"] for found in findings]) if findings else "",
             )
             kind_id = kinds.get(kind) or self._find_kind(kind, seq)

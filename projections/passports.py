@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, case, func, insert, select, tuple_
 
 from medledger.ledger.events import Event
+from medledger.projections.documents import document, keep_document
 from medledger.projections.tables import actors, events, passports
 from medledger.projections.tables import passport_changes as changes
 from medledger.projections.view import Page, Query, View
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import NotFoundError
 from medledger.standards import passport as rules
+from medledger.standards.decision import KnownPassport
 from medledger.standards.instants import Instant, format_instant, require_instant
 from medledger.standards.passport import LIVE, TRANSITIONS, Status
 
@@ -29,6 +31,7 @@ class Standing(NamedTuple):
     passport_id: str
     model_id: str
     issued: Instant
+    seniority: Instant
     expiry: Instant
     findings: list[Document]
     changed_seq: int
@@ -70,19 +73,22 @@ def on_passport_issued(connection: Connection, event: Event) -> None:
     issued, expiry = rules.validity(passport)
     lineage = {"issuer": event.payload["issuer"], "passport_id": rules.passport_id(passport)}
     earlier = _fetch(connection, _standings(event.seq, **lineage))
-    status, reason = _first_status(connection, issued, earlier)
+    seniority = event.recorded if rules.is_postdated(issued, event.recorded) else issued
+    status, reason = _first_status(connection, seniority, earlier)
     row = {
         "seq": event.seq,
         "sha256": event.payload["sha256"],
         "model_id": passport["subject"]["model_id"],
         "issued": issued,
+        "seniority": seniority,
         "expiry": expiry,
         "findings": event.payload["findings"],
     }
     connection.execute(insert(passports), row | lineage)
+    keep_document(connection, event, passport)
     _change(connection, event.seq, event, status, event.recorded, reason)
     for other in earlier:
-        if other.issued < issued and other.status(event.recorded) in LIVE:
+        if other.seniority < seniority and other.status(event.recorded) in LIVE:
             reason = f"re-issued at entry {event.seq}"
             _change(connection, other.seq, event, Status.SUPERSEDED, event.recorded, reason)
 
@@ -104,6 +110,22 @@ def require_passport(connection: Connection, size: int, sha256: str) -> Standing
     raise NotFoundError(f"the ledger holds no passport {sha256}")
 
 
+def known_passports(connection: Connection, **named: str) -> list[KnownPassport]:
+    """The passports with a `sha256` or a `passport_id`, as a replay needs them."""
+    return [
+        KnownPassport(
+            *(row.sha256, document(connection, row.sha256), row.passport_id, row.model_id),
+            *(row.issued, row.expiry, changes_of(connection, row.seq)),
+        )
+        for row in connection.execute(select(passports).filter_by(**named).order_by("seq")).all()
+    ]
+
+
+def changes_of(connection: Connection, seq: int, size: int = 2**62) -> list[tuple[Instant, Status]]:
+    rows = select(changes).filter_by(passport=seq).where(changes.c.seq < size).order_by("seq")
+    return [(row.effective, Status(row.status)) for row in connection.execute(rows)]
+
+
 def past_their_date(connection: Connection, size: int, now: Instant) -> list[Standing]:
     """The passports whose expiry has come, and is not on the log yet."""
     due = _standings(size).where(changes.c.status.in_(LIVE), passports.c.expiry <= now)
@@ -121,8 +143,9 @@ def passport_state(view: View, sha256: str) -> Document:
     )
     return view.answer(
         **standing.describe(view.time),
+        withdrawn=rules.is_withdrawn([(c.effective, c.status) for c in history], standing.expiry),
         history=[_describe_change(row) for row in history],
-        passport=view.store.payload(standing.seq)["passport"],
+        passport=document(view.store.connection, sha256),
     )
 
 
@@ -167,10 +190,10 @@ def _fetch(connection: Connection, query: Query) -> list[Standing]:
 
 
 def _first_status(
-    connection: Connection, issued: Instant, earlier: list[Standing]
+    connection: Connection, seniority: Instant, earlier: list[Standing]
 ) -> tuple[Status, str]:
-    newest = max(earlier, key=lambda other: (other.issued, other.seq), default=None)
-    if newest and newest.issued > issued:
+    newest = max(earlier, key=lambda other: (other.seniority, other.seq), default=None)
+    if newest and newest.seniority > seniority:
         return Status.SUPERSEDED, f"a later issue stands at entry {newest.seq}"
     last_word = connection.scalar(
         select(changes.c.status)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection
 
 from medledger.ledger.events import Event, Run
-from medledger.projections import access, leaderboards, passports, timeline
+from medledger.projections import access, hosts, leaderboards, passports, policies, timeline
 from medledger.projections.decisions import DecisionProjector
 from medledger.schemas.events import EVENTS
 from medledger.schemas.refusals import ConflictError
@@ -23,8 +23,16 @@ _HANDLERS: dict[str, Callable[[Connection, Event], None]] = {
     "evaluation.recorded": leaderboards.on_evaluation_recorded,
     "passport.issued": passports.on_passport_issued,
     **dict.fromkeys(TRANSITIONS, passports.on_passport_changed),
+    "policy.published": policies.on_policy_published,
+    **dict.fromkeys(["host.registered", "host.rotated", "host.retired"], hosts.on_key_changed),
+    "host.shipped": hosts.on_shipped,
+    "host.reported": hosts.on_reported,
+    "host.forked": hosts.on_forked,
+    "host.missed": hosts.on_missed,
     "anchor.recorded": timeline.on_anchor_recorded,
 }
+# These come with every run, and change no answer that is remembered.
+_ROUTINE = {"host.shipped", "host.reported", "host.garbled"}
 _ANSWERS_REMEMBERED = 10_000
 
 
@@ -58,7 +66,7 @@ class Projections:
         self.decisions.forget(undone=undone)
 
     def ask(self, query: Callable[..., T], *arguments: Hashable) -> T:
-        """`query(connection, *arguments)`, remembered until something other than a decision."""
+        """`query(connection, *arguments)`, remembered while only hosts' logs are appended."""
         key = query, arguments
         if key not in self._answers:
             if len(self._answers) >= _ANSWERS_REMEMBERED:
@@ -73,7 +81,8 @@ class Projections:
     def _apply_rare(self, event: Event) -> None:
         if event.type not in EVENTS:  # to skip it would be to answer wrongly ever after
             raise ConflictError(f"entry {event.seq} is a {event.type}: upgrade medledger")
-        self._answers.clear()
+        if event.type not in _ROUTINE:
+            self._answers.clear()
         timeline.on_any_event(self.connection, event)
         if handler := _HANDLERS.get(event.type):
             handler(self.connection, event)

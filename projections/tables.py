@@ -128,6 +128,7 @@ passports = Table(
     _required("passport_id", UserText),
     _required("model_id", UserText),
     _required("issued", BigInteger),
+    _required("seniority", BigInteger),
     _required("expiry", BigInteger),
     _required("findings", JSON),
     Index("ix_passports_sha256", "sha256", unique=True),
@@ -145,10 +146,68 @@ passport_changes = Table(
     _required("reason", UserText),
 )
 
+# Passports and policies by digest, as canonical JSON, for replays.
+documents = Table(
+    "documents",
+    PROJECTIONS,
+    Column("sha256", Text, primary_key=True),
+    _required("seq", BigInteger),
+    _required("body", LargeBinary),
+)
+
+policies = Table(
+    "policies",
+    PROJECTIONS,
+    position_key("seq"),
+    _required("sha256", Text),
+    _required("name", UserText),
+    _required("version", UserText),
+    _required("summary", JSON),
+    Index("ix_policies_sha256", "sha256", unique=True),
+)
+
+# A host's key from each position on. It has none once it is retired.
+host_keys = Table(
+    "host_keys",
+    PROJECTIONS,
+    position_key("seq"),
+    _required("host", Text),
+    Column("public_key_b64", Text),
+    Index("ix_host_keys_host", "host", "seq"),
+)
+
+host_runs = Table(
+    "host_runs",
+    PROJECTIONS,
+    position_key("seq"),
+    _required("host", Text),
+    _required("chain", Text),
+    _required("first", BigInteger),
+    _required("count", Integer),
+    _required("statement", LargeBinary),
+    _required("signature", Text),
+    Index("ix_host_runs_chain", "host", "chain", "first", unique=True),
+)
+
+# What became of a chain: begun, opened (with its promise), closed, missed, or forked.
+chain_marks = Table(
+    "chain_marks",
+    PROJECTIONS,
+    position_key("seq"),
+    _required("host", Text),
+    _required("chain", Text),
+    _required("mark", Text),
+    Column("detail", Text),
+    Index("ix_chain_marks_chain", "host", "chain", "seq"),
+)
+
+# Those on decisions are found through their kinds.
+findings = Table("findings", PROJECTIONS, position_key("seq"), _required("found", JSON))
+
 # Decisions that agree on all of these are of one kind, named by the position of the first.
 KIND_TEXTS = (
     *("passport_id", "passport_sha256", "policy", "policy_version", "policy_sha256"),
-    *("rule_id", "action", "effective_action", "mode"),
+    *("rule_id", "action", "effective_action", "mode", "replay"),
 )
 decision_kinds = Table(
     "decision_kinds",
@@ -157,6 +216,7 @@ decision_kinds = Table(
     _required("digest", LargeBinary),
     _required("actor", Text),
     *(Column(name, UserText) for name in KIND_TEXTS),
+    _required("signed", Boolean),
     _required("findings", Text),
     Index("ix_decision_kinds_digest", "digest", unique=True),
 )

@@ -10,13 +10,14 @@ from medledger.ledger.events import Event
 from medledger.ledger.proofs.entry import Entry
 from medledger.ledger.proofs.note import Checkpoint
 from medledger.projections.access import actor_names
-from medledger.projections.tables import anchors, decisions, events
+from medledger.projections.tables import actors, anchors, decisions, events, findings
 from medledger.projections.view import Page, View
 from medledger.schemas.canonical import Document
 from medledger.schemas.events import EVENTS
 from medledger.standards.instants import Instant, format_instant, require_instant
 
 _URGENT = [name for name in EVENTS if name.startswith(("passport.", "issuer."))]
+_URGENT += ["host.registered", "host.rotated", "host.retired"]
 
 
 class Backlog(NamedTuple):
@@ -31,6 +32,8 @@ class Backlog(NamedTuple):
 def on_any_event(connection: Connection, event: Event) -> None:
     row = {"seq": event.seq, "type": event.type, "actor": event.actor, "recorded": event.recorded}
     connection.execute(insert(events), row)
+    if found := event.payload.get("findings"):
+        connection.execute(insert(findings), {"seq": event.seq, "found": found})
 
 
 def on_anchor_recorded(connection: Connection, event: Event) -> None:
@@ -78,6 +81,21 @@ def list_anchors(view: View, page: Page) -> Document:
 
     found = view.page_rows(select(anchors), anchors.c.seq, page)
     return view.page_of("anchors", found, page, describe)
+
+
+def list_findings(view: View, page: Page) -> Document:
+    """Every entry with a finding, but for decisions, which have their own queries."""
+
+    def describe(row: Any) -> Document:
+        about = {"seq": row.seq, "type": row.type, "actor_name": row.name}
+        return about | {"recorded_utc": format_instant(row.recorded), "findings": row.found}
+
+    query = (
+        select(findings, events.c.type, events.c.recorded, actors.c.name)
+        .join_from(findings, events, events.c.seq == findings.c.seq)
+        .join(actors, actors.c.id == events.c.actor)
+    )
+    return view.page_of("entries", view.page_rows(query, findings.c.seq, page), page, describe)
 
 
 def list_entries(view: View, page: Page, event_type: str | None) -> Document:

@@ -7,13 +7,15 @@ standard library takes the rest, and explains every refusal.
 import hashlib
 import json
 import math
+import numbers
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import orjson
 
-from medledger.schemas.refusals import InvalidError, MalformedError
+from medledger.schemas.refusals import InvalidError, MalformedError, RefusalError
 
 Document: TypeAlias = dict[str, Any]
 
@@ -34,7 +36,8 @@ def canonical_json(value: Any) -> bytes:
     except orjson.JSONEncodeError:
         return _spell_out(value)
     # orjson writes NaN as null, which only reading it back shows.
-    return text if _is_plain(text) and orjson.loads(text) == value else _spell_out(value)
+    is_whole = text.find(b"null") < 0 or orjson.loads(text) == value
+    return text if is_whole and _is_plain(text) else _spell_out(value)
 
 
 def canonical_each(parsed: Sequence[Any]) -> list[bytes]:
@@ -65,6 +68,24 @@ def parse_json(data: bytes) -> Any:
     return _parse_carefully(data) if lost_a_key or (_PLUS in echo and _huge(echo)) else value
 
 
+def parse_each(texts: Sequence[bytes], limit: int) -> list[Any]:
+    """Parse many short texts, with None for each that is too long or that `parse_json` refuses."""
+    with suppress(orjson.JSONDecodeError, orjson.JSONEncodeError):
+        values = [orjson.loads(text) if 0 < len(text) <= limit else None for text in texts]
+        # Whatever is written back just as it came has lost no key.
+        echo = orjson.dumps(values)
+        if echo[1:-1] == b",".join(texts) and not (_PLUS in echo and _huge(echo)):
+            return values
+    return [_parse_or_none(text) if 0 < len(text) <= limit else None for text in texts]
+
+
+def _parse_or_none(text: bytes) -> Any:
+    try:
+        return parse_json(text)
+    except RefusalError:
+        return None
+
+
 def join_field(parent: str, step: str | int) -> str:
     """Extend a field's name, as in `computed.evaluations[0].task`."""
     if isinstance(step, int):
@@ -89,8 +110,10 @@ def _narrow(value: Any, field: str) -> Any:
         return value
     if isinstance(value, str):
         return _whole_text(value, field)
-    if isinstance(value, int | float):
-        return _exact_number(value, field)
+    if isinstance(value, numbers.Real):  # NumPy's scalars too
+        return _exact_number(
+            int(value) if isinstance(value, numbers.Integral) else float(value), field
+        )
     if isinstance(value, list | tuple):
         return [_narrow(item, join_field(field, at)) for at, item in enumerate(value)]
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):

@@ -3,7 +3,9 @@
 from medledger.schemas.decision import DECISION, DECISION_SUBMISSION, INFERENCE_ENVELOPE
 from medledger.schemas.evaluation import RESULT_RECORD
 from medledger.schemas.events import EVENTS
+from medledger.schemas.hosts import LINES, RUN_STATEMENT
 from medledger.schemas.passport import PASSPORT, PASSPORT_V1
+from medledger.schemas.policy import POLICIES
 from medledger.schemas.refusals import NotFoundError
 from medledger.schemas.validation import Schema
 
@@ -14,6 +16,9 @@ SCHEMAS = {
     "decision": DECISION,
     "decision-submission": DECISION_SUBMISSION,
     "envelope-v0.1": INFERENCE_ENVELOPE,
+    **{f"policy-v{version[-3:]}": schema for version, schema in POLICIES.items()},
+    **{f"line-{event}": schema for event, schema in LINES.items()},
+    "run-statement": RUN_STATEMENT,
     **EVENTS,
 }
 

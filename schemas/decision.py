@@ -15,6 +15,7 @@ from medledger.schemas.shapes import (
 from medledger.schemas.validation import Schema
 
 ACTIONS = ("allow", "defer_to_human", "route_to_fallback", "reject", "log_only")
+REPLAY_OUTCOMES = ("confirmed", "diverged", "not_replayable")
 ACTION = one_of(*ACTIONS)
 MODE = one_of("log_only", "enforce")
 
@@ -31,7 +32,7 @@ INFERENCE_ENVELOPE = Schema(
 )
 
 # A passport's id joins two names.
-_LABEL = FILLED | {"maxLength": 1024}
+LABEL = FILLED | {"maxLength": 1024}
 
 DECISION = Schema(
     "Runtime decision",
@@ -40,11 +41,11 @@ DECISION = Schema(
             "action": ACTION,
             "effective_action": ACTION,
             "mode": MODE,
-            "rule_id": or_null(_LABEL),
+            "rule_id": or_null(LABEL),
             "because": TEXT,
-            "policy": _LABEL,
-            "policy_version": _LABEL,
-            "passport_id": or_null(_LABEL),
+            "policy": LABEL,
+            "policy_version": LABEL,
+            "passport_id": or_null(LABEL),
             "envelope_hash": or_null({"type": "string", "pattern": "^sha256:[0-9a-f]{64}$"}),
             "unresolved": list_of(TEXT),
             "ts": TEXT,

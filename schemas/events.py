@@ -1,7 +1,8 @@
 """The payload of each type of event. docs/format.md says what they mean."""
 
-from medledger.schemas.decision import DECISION, DECISION_GROUNDS
+from medledger.schemas.decision import DECISION, REPLAY_OUTCOMES
 from medledger.schemas.evaluation import RESULT_RECORD
+from medledger.schemas.hosts import CHAIN_ID, LINES, POSITION
 from medledger.schemas.passport import PASSPORT
 from medledger.schemas.shapes import (
     DATE_TIME,
@@ -10,6 +11,7 @@ from medledger.schemas.shapes import (
     NAME,
     NATURAL,
     NUMBER,
+    OBJECT,
     REASON,
     SHA256,
     TEXT,
@@ -29,6 +31,13 @@ _GRANT = {"actor": _ID, "name": NAME, "role": one_of(*ROLES)}
 _FINDINGS = list_of(closed_object({"code": NAME, "detail": TEXT}))
 _PASSPORT_CHANGE = closed_object({"sha256": SHA256, "reason": REASON, "effective_utc": DATE_TIME})
 _CONFIRMATION = {"by": one_of("admin", "authority"), "reason": REASON}
+
+_HOST_KEY = {"host": _ID, "public_key_b64": FILLED}
+_SIGNED_RUN = {"statement": FILLED, "signature": FILLED}
+_REPLAY = closed_object(
+    {"outcome": one_of(*REPLAY_OUTCOMES)},
+    {"why": TEXT, "expected": OBJECT, "passport_sha256": SHA256, "policy_sha256": SHA256},
+)
 
 _PAYLOADS = {
     "ledger.created": closed_object(
@@ -72,13 +81,35 @@ _PAYLOADS = {
     "passport.revoked": _PASSPORT_CHANGE,
     "passport.expired": _PASSPORT_CHANGE,
     "decision.recorded": closed_object(
-        {"decision": DECISION.shape, "findings": _FINDINGS},
+        {"decision": DECISION.shape, "replay": _REPLAY, "findings": _FINDINGS},
         {
-            **DECISION_GROUNDS,
+            **LINES["decision"].shape["properties"],
+            "shipped_as": TEXT,
             "attachment": SHA256,
             "retry": closed_object({"key": NAME, "count": NATURAL, "sha256": SHA256}),
         },
     ),
+    "policy.published": closed_object({"sha256": SHA256, "policy": OBJECT, "findings": _FINDINGS}),
+    "host.registered": closed_object(_HOST_KEY, {"reason": REASON}),
+    "host.rotated": closed_object({**_HOST_KEY, "endorsement": FILLED}),
+    "host.retired": closed_object({"host": _ID, "reason": REASON}),
+    "host.shipped": closed_object(_SIGNED_RUN),
+    "host.reported": closed_object(
+        {"line": {"anyOf": [line.shape for line in LINES.values()]}, "findings": _FINDINGS},
+        {"shipped_as": TEXT},
+    ),
+    "host.garbled": closed_object(
+        {"position": POSITION, "entry_hash": SHA256, "findings": _FINDINGS}, {"attachment": SHA256}
+    ),
+    "host.forked": closed_object(
+        {
+            "held": closed_object(_SIGNED_RUN),
+            "offered": closed_object(_SIGNED_RUN),
+            "diverges_at": POSITION,
+            "findings": _FINDINGS,
+        }
+    ),
+    "host.missed": closed_object({"host": _ID, "chain": CHAIN_ID, "findings": _FINDINGS}),
     "anchor.recorded": closed_object(
         {
             "authority": NAME,

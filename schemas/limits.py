@@ -6,6 +6,8 @@ from medledger.schemas.refusals import InvalidError, TooLargeError
 
 MAX_BODY_BYTES = 8 * 1024 * 1024
 MAX_DOCUMENT_BYTES = 1024 * 1024
+# Small enough that a payload can hold a line twice over, however it is escaped.
+MAX_LINE_BYTES = 64 * 1024
 MAX_DEPTH = 64
 MAX_BATCH = 10_000
 
@@ -25,9 +27,13 @@ class BodyGauge:
     _in_string = False
     _ungauged = _open_escape = b""
 
-    def feed(self, piece: bytes) -> None:
+    def weigh(self, piece: bytes) -> None:
+        """Size alone, for a body that is not JSON."""
         self._size += len(piece)
         check_size(self._size)
+
+    def feed(self, piece: bytes) -> None:
+        self.weigh(piece)
         self._ungauged += piece
         # Most bodies have too few brackets to be deep, wherever those stand.
         if self._brackets <= MAX_DEPTH:

@@ -10,15 +10,27 @@ class RefusalError(Exception):
     status: ClassVar[int] = 400
     title: ClassVar[str] = "Refused"
 
-    def __init__(self, reason: str, *, field: str | None = None) -> None:
+    def __init__(self, reason: str, *, field: str | None = None, **more: Any) -> None:
         super().__init__(f"{field}: {reason}" if field else reason)
         self.reason = reason
         self.field = field
+        self.more = more
 
     def problem(self) -> dict[str, Any]:
         """This refusal as an RFC 9457 problem document."""
-        named = {"field": self.field} if self.field else {}
+        named = self.more | ({"field": self.field} if self.field else {})
         return {"title": self.title, "status": self.status, "detail": str(self), **named}
+
+
+class RefusedError(RefusalError):
+    """A refusal as the API reported it."""
+
+    def __init__(self, problem: dict[str, Any]) -> None:
+        super().__init__(str(problem.get("detail")))
+        self._problem = problem
+
+    def problem(self) -> dict[str, Any]:
+        return self._problem
 
 
 class MalformedError(RefusalError):
@@ -60,3 +72,8 @@ class UnavailableError(RefusalError):
 
     status = 503
     title = "Try again later"
+
+
+class DamagedError(RefusalError):
+    status = 500
+    title = "The stored data is damaged"

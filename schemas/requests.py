@@ -25,6 +25,11 @@ TOKEN_REVOCATION = Schema(
     "Token revocation", closed_object({"name_or_id": NAME}, {"reason": or_null(REASON)})
 )
 ISSUER = Schema("Issuer", closed_object({"name": NAME, "public_key_b64": FILLED}))
+HOST_KEY = Schema("Host key", closed_object({"public_key_b64": FILLED}, {"endorsement": FILLED}))
+HOST_REKEYING = Schema(
+    "Host rekeying", closed_object({"name": NAME, "public_key_b64": FILLED, "reason": REASON})
+)
+HOST_RETIREMENT = Schema("Host retirement", closed_object({"name": NAME, "reason": REASON}))
 REASONED = Schema("Reason", closed_object({"reason": REASON}))
 ANCHOR_REPLY = Schema("Anchor reply", closed_object({"reply_b64": FILLED}))
 ANCHOR_JOB = Schema("Anchor job", closed_object({}, {"force": FLAG}))

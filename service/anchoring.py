@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from enum import Enum, auto
+from functools import partial
 from typing import Any
 
 from medledger.anchors import attempts
@@ -16,7 +17,7 @@ from medledger.ledger.store import Store
 from medledger.projections import timeline
 from medledger.schemas import requests
 from medledger.schemas.canonical import Document
-from medledger.schemas.refusals import InvalidError, RefusalError
+from medledger.schemas.refusals import InvalidError, RefusalError, UnavailableError
 from medledger.schemas.text import printable
 from medledger.service.callers import SCHEDULER, Caller
 from medledger.service.clock import confirm
@@ -35,9 +36,16 @@ class When(Enum):
 
 def anchor(service: Service, caller: Caller, when: When) -> Document:
     """Ask every authority at once, so that one that hangs holds up no other."""
-    with ThreadPoolExecutor() as pool:
-        results = pool.map(lambda one: anchor_at(service, caller, one, when), service.authorities)
-        return {"anchors": list(results)}
+    waits = when in (When.ASKED, When.FORCED)
+    if waits and not service.anchoring_slots.acquire(blocking=False):
+        raise UnavailableError("the authorities are being asked already")
+    try:
+        with ThreadPoolExecutor() as pool:
+            ask = partial(anchor_at, service, caller, when=when)
+            return {"anchors": list(pool.map(ask, service.authorities))}
+    finally:
+        if waits:
+            service.anchoring_slots.release()
 
 
 def anchor_at(service: Service, caller: Caller, authority: Authority, when: When) -> Document:
@@ -54,7 +62,7 @@ def anchor_at(service: Service, caller: Caller, authority: Authority, when: When
         work = _recording(service, authority, question, reply, stamp, attempt.asked)
         result |= {"outcome": "anchored", **service.run(caller, work).document()}
         attempt = Attempt(attempt.asked)
-    except (AuthorityError, RefusalError) as error:
+    except (AuthorityError, RefusalError, OSError) as error:
         attempt = attempt._replace(error=printable(str(error)))
         result |= {"outcome": "failed", "error": attempt.error}
     with service.database.write() as connection:
@@ -66,7 +74,7 @@ def anchor_for_export(service: Service, caller: Caller) -> Document:
     """The checkpoint to export. No failure here may keep an auditor from the evidence."""
     try:
         result = anchor(service, caller if caller.may(Permission.ANCHOR) else SCHEDULER, When.ASKED)
-    except RefusalError as refusal:
+    except (RefusalError, OSError) as refusal:
         failure = {"authority": "any authority", "self_issued": False, "outcome": "failed"}
         result = {"anchors": [failure | {"error": str(refusal)}]}
     with service.read() as store:

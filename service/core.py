@@ -1,6 +1,7 @@
 """An open ledger: the one place where settings, clock, database, key and sequencer are wired."""
 
 import asyncio
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -20,6 +21,7 @@ from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import NotFoundError
 from medledger.service.callers import Caller, require_live, token_sha256
 from medledger.service.folder import Folder
+from medledger.service.review import Memory
 from medledger.service.settings import Settings, load_settings
 from medledger.service.writer import Recorded, Work, Writer
 
@@ -43,6 +45,9 @@ class Service:
         self._sequencer = Sequencer(
             database, signer, self._guard, Projections(), settings.queue_limit
         )
+        self.memory = Memory(clock)
+        # Requests that wait on a slow authority must not use up the threads that appends need.
+        self.anchoring_slots = threading.Semaphore(4)
         self.has_written = False
 
     @classmethod

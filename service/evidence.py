@@ -1,4 +1,4 @@
-"""Recording evaluations and passports, and the board's word on a passport.
+"""Recording evaluations, passports and policies, and the board's word on a passport.
 
 Each function checks what it can at once, and returns the rest as work for the write lock.
 """
@@ -8,7 +8,7 @@ from typing import Any
 
 from medledger.ledger.events import Drafts
 from medledger.ledger.proofs import encode_b64
-from medledger.projections import access, leaderboards, passports
+from medledger.projections import access, leaderboards, passports, policies
 from medledger.schemas import requests
 from medledger.schemas.canonical import digest_of
 from medledger.schemas.evaluation import RESULT_RECORD
@@ -19,7 +19,9 @@ from medledger.schemas.validation import Schema
 from medledger.service.writer import Recorded, Work, Writer
 from medledger.standards import medeval
 from medledger.standards import passport as rules
+from medledger.standards.findings import finding
 from medledger.standards.instants import format_instant, require_instant
+from medledger.standards.policy.validation import validate_policy
 
 _NAME = Schema("Name", NAME)
 
@@ -49,8 +51,7 @@ def record_passport(passport: Any) -> Work:
     key_field = "issuer.public_key_b64"
     key = rules.parse_public_key(passport["issuer"]["public_key_b64"], key_field)
     rules.check_signature(passport, key)
-    sha256, findings = rules.passport_sha256(passport), list(rules.passport_findings(passport))
-    payload = {"sha256": sha256, "passport": passport, "findings": findings}
+    sha256 = rules.passport_sha256(passport)
 
     def work(writer: Writer) -> Recorded:
         issuer = access.find_issuer(writer.connection, encode_b64(key))
@@ -59,10 +60,33 @@ def record_passport(passport: Any) -> Work:
             raise InvalidError(f"is not a registered issuer's key; {advice}", field=key_field)
         is_new = not passports.find_passport(writer.connection, writer.turn.size, sha256)
         if is_new:
-            grounds = {"issuer": issuer[0], "rests_on": rules.rests_on(passport)}
-            writer.record("passport.issued", payload | grounds)
+            grounds: dict[str, Any] = {"issuer": issuer[0], "rests_on": rules.rests_on(passport)}
+            grounds["findings"] = list(rules.passport_findings(passport, writer.turn.now))
+            writer.record("passport.issued", {"sha256": sha256, "passport": passport, **grounds})
         standing = passports.require_passport(writer.connection, writer.turn.size, sha256)
         return Recorded(standing.seq, new=is_new, details=standing.describe(writer.turn.now))
+
+    return work
+
+
+def publish_policy(policy: Any) -> Work:
+    warnings, sha256 = validate_policy(policy), digest_of(policy)
+
+    def work(writer: Writer) -> Recorded:
+        named = {"name": policy["policy"], "version": policy["policy_version"]}
+        twins = [row.sha256 for row in policies.find_policies(writer.connection, **named)]
+        if sha256 not in twins:
+            details = [
+                f"this name and version were published before as {twin}" for twin in twins[:1]
+            ]
+            findings = [finding("policy_version_reused", detail) for detail in details]
+            writer.record(
+                "policy.published", {"sha256": sha256, "policy": policy, "findings": findings}
+            )
+        (row,) = policies.find_policies(writer.connection, sha256=sha256)
+        return Recorded(
+            row.seq, sha256 not in twins, 1, policies.describe(row) | {"warnings": warnings}
+        )
 
     return work
 

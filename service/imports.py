@@ -4,21 +4,23 @@ from typing import Any
 
 from medledger.schemas import requests
 from medledger.schemas.canonical import Document, digest_of
+from medledger.schemas.kinds import kind_of
 from medledger.schemas.refusals import InvalidError, RefusalError, UnavailableError
 from medledger.service.callers import Caller
 from medledger.service.core import Service
-from medledger.service.decisions import DecisionBatch, without_nulls
-from medledger.service.evidence import record_evaluation, record_passport
+from medledger.service.decisions import DecisionBatch, stated_in
+from medledger.service.evidence import publish_policy, record_evaluation, record_passport
 from medledger.service.writer import Work, Writer
 from medledger.standards.roles import Permission
 
-# Each kind: members of which any one gives it away, and what it takes to record it.
-_KINDS = {
-    "passport": ({"passport_version", "computed", "subject"}, Permission.RECORD_PASSPORTS),
-    "decision": ({"decision", "action", "effective_action"}, Permission.RECORD_DECISIONS),
-    "evaluation": ({"task", "dimensions", "composite"}, Permission.RECORD_EVALUATIONS),
+_PERMISSION_OF = {
+    "passport": Permission.RECORD_PASSPORTS,
+    "policy": Permission.PUBLISH_POLICIES,
+    "decision": Permission.RECORD_DECISIONS,
+    "evaluation": Permission.RECORD_EVALUATIONS,
 }
-PERMISSIONS = [permission for _, permission in _KINDS.values()]
+PERMISSIONS = list(_PERMISSION_OF.values())
+_COMMANDS = {"passport": record_passport, "policy": publish_policy, "evaluation": record_evaluation}
 
 
 def import_documents(service: Service, caller: Caller, body: Any) -> Document:
@@ -27,9 +29,13 @@ def import_documents(service: Service, caller: Caller, body: Any) -> Document:
     pending: list[tuple[Document, Work]] = []
     for result, item in zip(results, body, strict=True):
         try:
-            result["kind"] = kind = _recognise(item["document"])
-            caller.require(_KINDS[kind][1])
-            pending.append((result, _prepare(kind, item)))
+            if (kind := kind_of(item["document"])) is None:
+                raise InvalidError(
+                    "this is not a result record, a passport, a policy or a decision"
+                )
+            result["kind"] = kind
+            caller.require(_PERMISSION_OF[kind])
+            pending.append((result, _prepare(service, kind, item)))
         except RefusalError as refusal:
             result["refused"] = refusal.problem()
 
@@ -49,20 +55,11 @@ def import_documents(service: Service, caller: Caller, body: Any) -> Document:
     return {"results": results}
 
 
-def _recognise(document: Any) -> str:
-    for kind, (telling, _) in _KINDS.items():
-        if isinstance(document, dict) and not telling.isdisjoint(document):
-            return kind
-    raise InvalidError("this is not a result record, a passport or a decision")
-
-
-def _prepare(kind: str, item: Document) -> Work:
+def _prepare(service: Service, kind: str, item: Document) -> Work:
     document = item["document"]
-    if kind == "passport":
-        return record_passport(document)
-    if kind == "evaluation":
-        return record_evaluation(document)
+    if kind in _COMMANDS:
+        return _COMMANDS[kind](document)
     submission = document if "decision" in document else {"decision": document}
     # Equal decisions in one file are different inferences; in a second import they are the same.
-    digest = digest_of(without_nulls(submission))
-    return DecisionBatch(submission, f"import:{digest}:{item.get('occurrence', 0)}")
+    digest = digest_of(stated_in(submission))
+    return DecisionBatch(service.memory, submission, f"import:{digest}:{item.get('occurrence', 0)}")

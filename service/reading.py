@@ -8,6 +8,7 @@ from medledger.ledger.proofs.tiles import Tile
 from medledger.ledger.proofs.tree import prove_consistency
 from medledger.ledger.store import Store
 from medledger.projections.decision_queries import DecisionFilter
+from medledger.projections.view import View
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError, NotFoundError
 from medledger.service.callers import Caller
@@ -19,8 +20,10 @@ def visible_to(caller: Caller, wanted: DecisionFilter) -> DecisionFilter:
     return wanted if caller.may(Permission.READ_LOG) else replace(wanted, actor=caller.actor)
 
 
-def entry(service: Service, caller: Caller, seq: int) -> Document:
+def entry(service: Service, caller: Caller, seq: int, as_of: str | None) -> Document:
     with service.read() as store:
+        if as_of and seq >= View.open(store, as_of, service.clock.now()).size:
+            raise NotFoundError(f"entry {seq} was not there yet")
         found = _readable(store, caller, seq)
         receipt = store.receipt(seq)
     return {
@@ -39,18 +42,14 @@ def envelope(service: Service, caller: Caller, seq: int) -> bytes:
     raise NotFoundError(f"entry {seq} came with no envelope")
 
 
-def consistency(service: Service, old_size: int) -> Document:
+def consistency(service: Service, old_size: int, size: int | None = None) -> Document:
     with service.read() as store:
-        if not 0 < old_size <= store.size:
-            raise InvalidError(f"must be between 1 and {store.size}", field="from")
-        proof = prove_consistency(old_size, store.size, store.nodes)
-        hashes = [encode_b64(value) for value in proof]
-        return {
-            "from": old_size,
-            "size": store.size,
-            "proof": hashes,
-            "checkpoint": store.checkpoint,
-        }
+        newest = {"checkpoint": store.checkpoint} if size is None else {}
+        size = store.size if size is None else size
+        if not 0 < old_size <= size <= store.size:
+            raise InvalidError(f"sizes must rise, between 1 and {store.size}", field="from")
+        proof = [encode_b64(value) for value in prove_consistency(old_size, size, store.nodes)]
+        return {"from": old_size, "size": size, "proof": proof, **newest}
 
 
 def bundle_file(service: Service, path: str) -> bytes:

@@ -14,6 +14,7 @@ from medledger.service.callers import SCHEDULER
 from medledger.service.core import Service
 from medledger.service.expiry import expire
 from medledger.service.folder import Folder
+from medledger.service.hosts import note_silence
 from medledger.standards.instants import SECOND
 
 _log = logging.getLogger(__name__)
@@ -26,6 +27,8 @@ def running(service: Service) -> Iterator[None]:
     with service.read() as store:
         look_every = schedule_of(service, store).look_every
     jobs = [(partial(expire, service, SCHEDULER), service.settings.expiry.interval)]
+    silence = partial(note_silence, service, SCHEDULER, service.clock.now())
+    jobs.append((silence, service.settings.expiry.interval))
     for authority in service.authorities:
         jobs.append((partial(anchor_at, service, SCHEDULER, authority, When.DUE), look_every))
     # Left to itself, APScheduler skips a late run, and waits a whole interval after a start.
@@ -50,7 +53,10 @@ def anchor_on_parting(service: Service) -> list[Document]:
     """Anchor a local command's news unless a server will. Returns the authorities still to ask."""
     if _is_running(service.folder):
         return []
-    results = anchor(service, SCHEDULER, When.PARTING)["anchors"]
+    try:
+        results = anchor(service, SCHEDULER, When.PARTING)["anchors"]
+    except (RefusalError, OSError) as error:  # the command itself has committed, and must say so
+        results = [{"authority": "any authority", "outcome": "failed", "error": str(error)}]
     return [result for result in results if result["outcome"] not in ("anchored", "not needed")]
 
 

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import Any
 
@@ -13,7 +13,7 @@ from nacl.signing import SigningKey, VerifyKey
 from medledger.schemas.canonical import Document, canonical_json
 from medledger.schemas.refusals import InvalidError
 from medledger.standards.findings import Finding, finding
-from medledger.standards.instants import Instant, require_instant
+from medledger.standards.instants import DAY, Instant, require_instant
 
 
 class Status(StrEnum):
@@ -74,18 +74,33 @@ def sign(passport: Document, key: SigningKey) -> Document:
     return passport | {"signature": base64.b64encode(signature).decode()}
 
 
+def is_signed_by(message: bytes, signature_b64: str, public_key: bytes) -> bool:
+    try:
+        VerifyKey(public_key).verify(message, base64.b64decode(signature_b64, validate=True))
+    except (BadSignatureError, ValueError):
+        return False
+    return True
+
+
 def check_signature(passport: Document, public_key: bytes) -> None:
     """The key must come from the verifier: the one in the passport would certify itself."""
-    try:
-        signature = base64.b64decode(passport["signature"], validate=True)
-        VerifyKey(public_key).verify(signed_bytes(passport), signature)
-    except (BadSignatureError, ValueError):
+    if not is_signed_by(signed_bytes(passport), passport["signature"], public_key):
         stated = passport["canonicalisation"]["form"][:200]
         raise InvalidError(
             "does not verify over the passport's canonical JSON: either the passport changed"
             f" after signing, or its stated form ({stated!r}) is another one",
             field="signature",
-        ) from None
+        )
+
+
+def is_withdrawn(changes: Iterable[tuple[Instant, str]], expiry: Instant) -> bool:
+    """Revoked, suspended, or expired ahead of its date. Lapsing afterwards lifts none of those."""
+    withdrawn = False
+    for effective, status in changes:
+        is_early = status == Status.EXPIRED and effective < expiry
+        if is_early or status not in (Status.EXPIRED, Status.SUPERSEDED):
+            withdrawn = status != Status.ACTIVE
+    return withdrawn
 
 
 def validity(passport: Document) -> tuple[Instant, Instant]:
@@ -104,9 +119,16 @@ def rests_on(passport: Document) -> Document:
     return {"spec_versions": sorted(versions), "generations": sorted(generations)}
 
 
-def passport_findings(passport: Document) -> Iterator[Finding]:
+def is_postdated(issued: Instant, recorded: Instant) -> bool:
+    """Such a passport counts as issued when it was recorded, or no re-issue could replace it."""
+    return issued > recorded + DAY
+
+
+def passport_findings(passport: Document, recorded: Instant) -> Iterator[Finding]:
     """Contradictions that a schema cannot express."""
     issued, expiry = validity(passport)
+    if is_postdated(issued, recorded):
+        yield finding("issued_in_the_future", "issued_utc is over a day after it was recorded")
     if expiry <= issued:
         yield finding("expiry_not_after_issue", "expiry_utc is not later than issued_utc")
     tasks = Counter(item["task"] for item in passport["computed"]["evaluations"])

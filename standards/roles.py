@@ -6,15 +6,16 @@ from enum import StrEnum
 class Permission(StrEnum):
     """Each value completes the sentence "this role may not …"."""
 
-    ADMINISTER = "manage tokens, issuers, the clock or the projections"
+    ADMINISTER = "manage tokens, issuers, hosts, the clock or the projections"
     RECORD_EVALUATIONS = "record evaluations"
     RECORD_PASSPORTS = "record passports"
     RECORD_DECISIONS = "record decisions"
+    PUBLISH_POLICIES = "publish policies"
     GOVERN = "suspend, reinstate or revoke passports"
     ANCHOR = "anchor the log"
-    EXPIRE = "expire passports"
+    EXPIRE = "expire passports, or note silent hosts"
     READ_EVALUATIONS = "read evaluations"
-    READ_PASSPORTS = "read passports"
+    READ_PASSPORTS = "read passports or policies"
     READ_OWN_DECISIONS = "read decisions"
     READ_LOG = "read the whole log"
     READ_ENVELOPES = "read inference envelopes"
@@ -29,8 +30,14 @@ PERMISSIONS: dict[str, set[Permission]] = {
     "admin": set(Permission),
     "evaluator": {_P.RECORD_EVALUATIONS, *_EVIDENCE},
     "issuer": {_P.RECORD_PASSPORTS, *_EVIDENCE},
-    "host": {_P.RECORD_DECISIONS, _P.READ_PASSPORTS, _P.READ_OWN_DECISIONS, _P.READ_ENVELOPES},
-    "board": {_P.GOVERN, *_HISTORY},
+    "host": {
+        _P.RECORD_DECISIONS,
+        _P.PUBLISH_POLICIES,
+        _P.READ_PASSPORTS,
+        _P.READ_OWN_DECISIONS,
+        _P.READ_ENVELOPES,
+    },
+    "board": {_P.GOVERN, _P.PUBLISH_POLICIES, *_HISTORY},
     "auditor": {_P.EXPORT, _P.READ_ENVELOPES, *_HISTORY},
     "scheduler": {_P.ANCHOR, _P.EXPIRE},
 }
@@ -49,17 +56,30 @@ TO_APPEND: dict[str, Permission] = {
     "passport.revoked": _P.GOVERN,
     "passport.expired": _P.EXPIRE,
     "decision.recorded": _P.RECORD_DECISIONS,
+    "policy.published": _P.PUBLISH_POLICIES,
+    "host.registered": _P.RECORD_DECISIONS,
+    "host.rotated": _P.RECORD_DECISIONS,
+    "host.shipped": _P.RECORD_DECISIONS,
+    "host.reported": _P.RECORD_DECISIONS,
+    "host.garbled": _P.RECORD_DECISIONS,
+    "host.forked": _P.RECORD_DECISIONS,
+    "host.missed": _P.EXPIRE,
+    "host.retired": _P.ADMINISTER,
     "anchor.recorded": _P.ANCHOR,
     "clock.confirmed": _P.ANCHOR,
     "clock.corrected": _P.ANCHOR,
 }
 
-_TO_READ = {"evaluation": _P.READ_EVALUATIONS, "passport": _P.READ_PASSPORTS}
+_TO_READ = {
+    "evaluation": _P.READ_EVALUATIONS,
+    "passport": _P.READ_PASSPORTS,
+    "policy": _P.READ_PASSPORTS,
+}
 
 
 def needed_to_read(event_type: str, *, own: bool) -> Permission:
     """What it takes to read an entry's payload. `own` says that the reader appended it."""
     noun = event_type.partition(".")[0]
-    if noun == "decision" and own:
+    if noun in ("decision", "host") and own:
         return _P.READ_OWN_DECISIONS
     return _TO_READ.get(noun, _P.READ_LOG)

@@ -8,9 +8,9 @@ from tests.support.needs import ROOT, need_program
 from tests.support.server import MEDLEDGER, Server
 
 
-def shell(script, folder, **environment):
+def shell(script, folder):
     path = f"{Path(MEDLEDGER).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | {"PATH": path, **environment}
+    environment = os.environ | {"PATH": path}
     ran = subprocess.run(["bash", "-ec", script], cwd=folder, env=environment, capture_output=True)
     assert ran.returncode == 0, ran
     return ran.stdout.decode()
@@ -21,11 +21,11 @@ def test_the_readmes_commands_run(tmp_path):
     _, tour, append = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     shown = shell(tour, tmp_path)
-    assert "Recorded 5 decisions, 2 evaluations, 1 passport" in shown
+    assert "Recorded 5 decisions, 2 evaluations, 1 passport, 1 policy" in shown
     assert "VERIFIED" in shown
-    with Server(tmp_path / "ledger") as server:
+    with Server(tmp_path / "my-ledger") as server:
         script = append.replace("http://127.0.0.1:8000", server.url)
-        assert '"receipt"' in shell(script, tmp_path, MEDLEDGER_DATA="ledger")
+        assert '"receipt"' in shell(script, tmp_path)
 
 
 def test_the_format_page_names_every_event():

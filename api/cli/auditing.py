@@ -10,13 +10,13 @@ from medledger.api.cli import views
 from medledger.api.cli.client import Client, connect
 from medledger.api.cli.options import HERE, Data, Json, Roots, Url
 from medledger.api.cli.output import emit, progress_bar, say, show
+from medledger.runtime.link import read_verifier_key
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError, RefusalError
 from medledger.standards.instants import format_instant, parse_span, require_instant
 
 if TYPE_CHECKING:
     from medledger.anchors.token import Certificate
-    from medledger.ledger.proofs.note import VerifierKey
 
 timestamp = Typer(help="Single RFC 3161 timestamps.", no_args_is_help=True)
 
@@ -78,7 +78,7 @@ def verify(
 
     try:
         trust = Trust(
-            key=_verifier_key(key) if key else None,
+            key=read_verifier_key(key, "--key") if key else None,
             roots=_certificates(tsa_root),
             at=require_instant(at, "--at") if at else time.time_ns() // 1000,
             since=[_text(path).strip() + "\n" for path in since or ()],
@@ -126,17 +126,6 @@ def verify_timestamp(
     found = {"verdict": "verified", **stamp._asdict(), "time": when}
     line = f"VERIFIED: stamped at {when} by {stamp.signer}{label}, under {stamp.root}"
     emit(found, as_json, lambda _: show(line))
-
-
-def _verifier_key(given: str) -> "VerifierKey":
-    from medledger.ledger.proofs import ProofError
-    from medledger.ledger.proofs.note import VerifierKey
-
-    try:
-        is_key = given.count("+") >= 2 and not (len(given) < 255 and Path(given).is_file())
-        return VerifierKey.parse(given if is_key else _text(Path(given)))
-    except ProofError as error:
-        raise InvalidError(str(error), field="--key") from None
 
 
 def _certificates(paths: list[Path] | None) -> list["Certificate"]:

@@ -4,7 +4,6 @@ A local ledger is reached through the server's own app, run in this process with
 each command is written once, and cannot behave otherwise on one kind than on the other.
 """
 
-import asyncio
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -15,8 +14,9 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from medledger.api.cli.output import say
+from medledger.runtime.link import ask, send
 from medledger.schemas.canonical import Document
-from medledger.schemas.refusals import InvalidError, RefusalError, UnavailableError
+from medledger.schemas.refusals import InvalidError
 from medledger.service.folder import Folder
 
 if TYPE_CHECKING:
@@ -25,26 +25,14 @@ if TYPE_CHECKING:
     from medledger.service.core import Service
 
 
-class RefusedError(RefusalError):
-    """A refusal as the API reported it."""
-
-    def __init__(self, problem: Document) -> None:
-        super().__init__(str(problem["detail"]))
-        self._problem = problem
-
-    def problem(self) -> Document:
-        return self._problem
-
-
 class Client:
-    def __init__(self, http: "httpx.AsyncClient", runner: asyncio.Runner) -> None:
+    def __init__(self, http: "httpx.Client") -> None:
         self._http = http
-        self._runner = runner
-        self.read_file: Callable[[str], bytes] = lambda path: self._send("GET", f"/{path}")
+        self.read_file: Callable[[str], bytes] = lambda path: send(http, "GET", f"/{path}")
 
     def get(self, path: str, **query: Any) -> Document:
         given = {name: value for name, value in query.items() if value is not None}
-        return self._parse(self._send("GET", path, params=given))
+        return ask(self._http, "GET", path, params=given)
 
     def get_all(self, path: str, name: str, **query: Any) -> Document:
         """Every page of a list, less what was recorded after the first page was read."""
@@ -62,45 +50,28 @@ class Client:
             raise InvalidError(
                 "an argument is not valid text in this terminal's encoding"
             ) from None
-        return self._parse(self._send("POST", path, content=content))
-
-    def _send(self, method: str, path: str, **request: Any) -> bytes:
-        import httpx
-
-        try:
-            response = self._runner.run(self._http.request(method, path, **request))
-        except httpx.HTTPError as error:
-            cause = str(error) or type(error).__name__
-            raise UnavailableError(f"{self._http.base_url} cannot be reached: {cause}") from None
-        if response.is_success:
-            return response.content
-        if response.headers.get("content-type") == "application/problem+json":
-            raise RefusedError(self._parse(response.content))
-        raise UnavailableError(f"{response.url} answered HTTP {response.status_code}")
-
-    def _parse(self, content: bytes) -> Document:
-        try:
-            return dict(orjson.loads(content))
-        except (ValueError, TypeError):
-            raise UnavailableError(f"{self._http.base_url} does not answer as a ledger") from None
+        return ask(self._http, "POST", path, content=content)
 
 
 @contextmanager
 def connect(data: Path, url: str | None, *, anchor_on_exit: bool = True) -> Iterator[Client]:
     with ExitStack() as stack:
-        runner = stack.enter_context(asyncio.Runner())
         if url:
-            client = Client(http := _remote(url), runner)
-        else:
-            from medledger.service.core import Service
-            from medledger.service.reading import bundle_file
+            yield Client(stack.enter_context(_remote(url)))
+            return
+        import httpx
 
-            service = stack.enter_context(closing(Service.open(Folder(data))))
-            if anchor_on_exit:
-                stack.callback(anchor_before_leaving, service)
-            client = Client(http := _local(service), runner)
-            client.read_file = partial(bundle_file, service)
-        stack.callback(lambda: runner.run(http.aclose()))
+        from medledger.api.http.inprocess import InProcess
+        from medledger.service.callers import Caller
+        from medledger.service.core import Service
+        from medledger.service.reading import bundle_file
+
+        service = stack.enter_context(closing(Service.open(Folder(data))))
+        if anchor_on_exit:
+            stack.callback(anchor_before_leaving, service)
+        transport = InProcess(service, Caller.system_user())
+        client = Client(httpx.Client(transport=transport, base_url="http://ledger"))
+        client.read_file = partial(bundle_file, service)
         yield client
 
 
@@ -117,7 +88,7 @@ def anchor_before_leaving(service: "Service") -> None:
         say(f"Not yet timestamped by {waiting['authority']} ({cause}): run `medledger anchor`.")
 
 
-def _remote(url: str) -> "httpx.AsyncClient":
+def _remote(url: str) -> "httpx.Client":
     import httpx
 
     token = os.environ.get("MEDLEDGER_TOKEN", "").strip()
@@ -125,19 +96,9 @@ def _remote(url: str) -> "httpx.AsyncClient":
         raise InvalidError("does not hold a token", field="MEDLEDGER_TOKEN")
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     try:
+        if not 0 < (httpx.URL(url).port or 80) < 65_536:
+            raise httpx.InvalidURL("the port is out of range")
         # A rebuild or a large import can take minutes.
-        return httpx.AsyncClient(
-            base_url=url, headers=headers, timeout=httpx.Timeout(3600, connect=10)
-        )
+        return httpx.Client(base_url=url, headers=headers, timeout=httpx.Timeout(3600, connect=10))
     except httpx.InvalidURL as error:
         raise InvalidError(str(error), field="--url") from None
-
-
-def _local(service: "Service") -> "httpx.AsyncClient":
-    import httpx
-
-    from medledger.api.http.app import create_app
-    from medledger.service.callers import Caller
-
-    transport = httpx.ASGITransport(create_app(service, Caller.system_user()))
-    return httpx.AsyncClient(transport=transport, base_url="http://ledger", trust_env=False)

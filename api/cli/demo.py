@@ -33,13 +33,14 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Build a simulated history, audit it, and show a forgery being caught."""
+    from medledger.api.http.inprocess import InProcess
     from medledger.service.demo import history
 
     folder = Folder(data or _unused_folder())
     if not folder.is_empty():
         raise ConflictError(f"{folder.path} is not empty, and the demo needs a folder of its own")
     with progress_bar() as progress:
-        history.build(folder, decisions, progress)
+        history.build(folder, decisions, progress, InProcess)
     bundle = folder.path / "bundle"
     with connect(folder.path, None) as client:
         result: Document = {
@@ -48,7 +49,7 @@ def demo(
             "data": str(folder.path),
             "leaderboards": client.get("/v1/leaderboards"),
             "passports": client.get("/v1/passports"),
-            "decisions": client.get("/v1/decisions/counts"),
+            "decisions": client.get("/v1/decisions/counts", by="host,action,replay"),
             "export": write_export(client, bundle, attachments=True),
         }
     result |= _audit(folder, bundle)

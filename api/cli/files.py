@@ -7,7 +7,9 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from medledger.runtime.verify import read_chain
 from medledger.schemas.canonical import parse_json
+from medledger.schemas.decision import DECISION, DECISION_GROUNDS
 from medledger.schemas.refusals import MalformedError, RefusalError, TooLargeError
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -33,7 +35,7 @@ def find_files(paths: Sequence[Path]) -> list[Path]:
             if not any(part.startswith(".") for part in found.relative_to(path).parts)
         ]
         files += inside or [path]
-    return files
+    return list({path.resolve(): path for path in files}.values())
 
 
 def read_documents(path: Path) -> Iterator[Found]:
@@ -45,6 +47,13 @@ def read_documents(path: Path) -> Iterator[Found]:
         with path.open("rb") as file:
             for place, piece in _pieces(file, name):
                 for item in _parse(place, piece):
+                    if (
+                        not found
+                        and isinstance(item.document, dict)
+                        and "entry_hash" in item.document
+                    ):
+                        yield from _decision_log(path, name)
+                        return
                     found += 1
                     yield item
         if not found:
@@ -53,6 +62,17 @@ def read_documents(path: Path) -> Iterator[Found]:
         yield Found(name, refusal=MalformedError(error.strerror or str(error)))
     except RefusalError as refusal:
         yield Found(name, refusal=refusal)
+
+
+def _decision_log(path: Path, name: str) -> Iterator[Found]:
+    """The whole chain is checked before any of it is passed on. Nobody signed it."""
+    for _ in read_chain([path]):
+        pass
+    for number, body in enumerate(read_chain([path]), 1):
+        flat = {key: body[key] for key in DECISION.shape["required"] if key in body}
+        if decision := body.get("decision", flat if "action" in flat else None):
+            beside = {key: body[key] for key in (*DECISION_GROUNDS, "envelope") if key in body}
+            yield Found(f"{name}, line {number}", {"decision": decision, **beside})
 
 
 def _pieces(file: IO[bytes], name: str) -> Iterator[tuple[str, bytes]]:

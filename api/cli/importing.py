@@ -1,7 +1,6 @@
 """`medledger import`."""
 
 from collections import Counter
-from collections.abc import Iterator
 from hashlib import sha256
 from pathlib import Path
 from typing import Annotated
@@ -9,10 +8,11 @@ from typing import Annotated
 from typer import Argument, Exit
 
 from medledger.api.cli.client import Client, connect
-from medledger.api.cli.files import find_files, read_documents
+from medledger.api.cli.files import Found, find_files, read_documents
 from medledger.api.cli.options import HERE, Data, Json, Url
 from medledger.api.cli.output import emit, progress_bar, say, show
 from medledger.schemas.canonical import Document, canonical_json
+from medledger.schemas.kinds import kind_of
 from medledger.schemas.limits import MAX_BODY_BYTES, BodyGauge
 from medledger.schemas.refusals import RefusalError
 
@@ -25,16 +25,23 @@ def import_files(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Record result records, passports and decisions. What is recorded already is passed over."""
+    """Record result records, passports, policies, decisions and decision logs, each once."""
     files = find_files(paths)
     with connect(data, url) as client:
         with progress_bar() as progress:
             upload = _Upload(client)
-            for done, path in enumerate(files):
-                for place, item in _items(path):
-                    upload.add(place, item)
-                    progress(f"Importing ({upload.seen:,} documents)", done, len(files))
-            upload.flush()
+            seen: Counter[bytes] = Counter()
+            # Decisions go last, so that the passports and policies they name are there for replay.
+            with_decisions: dict[Path, None] = {}
+            for decisions, todo in (False, files), (True, with_decisions):
+                for done, path in enumerate(todo):
+                    for found in read_documents(path):
+                        if (kind_of(found.document) == "decision") == decisions:
+                            upload.add(found.place, _item(found, seen))
+                        elif not decisions:
+                            with_decisions[path] = None
+                        progress(f"Importing ({upload.seen:,} documents)", done, len(todo))
+                upload.flush()
         for refused in upload.summary["refused"]:
             say(f"Refused {refused['place']}: {refused['detail']}")
         emit(upload.summary, as_json, _show)
@@ -42,22 +49,19 @@ def import_files(
         raise Exit(1)
 
 
-def _items(path: Path) -> Iterator[tuple[str, bytes | RefusalError]]:
-    """Each is held to the body's limits here, or it would take its whole request down with it."""
-    seen: Counter[bytes] = Counter()
-    for found in read_documents(path):
-        try:
-            if found.refusal:
-                raise found.refusal
-            document = canonical_json(found.document)
-            digest = sha256(document).digest()[:16]
-            item = b'{"document":%s,"occurrence":%d}' % (document, seen[digest])
-            BodyGauge().feed(b"[%s]" % item)
-            seen[digest] += 1
-        except RefusalError as refusal:
-            yield found.place, refusal
-        else:
-            yield found.place, item
+def _item(found: Found, seen: Counter[bytes]) -> bytes | RefusalError:
+    """It is held to the body's limits here, or it would take its whole request down with it."""
+    try:
+        if found.refusal:
+            raise found.refusal
+        document = canonical_json(found.document)
+        digest = sha256(document).digest()[:16]
+        item = b'{"document":%s,"occurrence":%d}' % (document, seen[digest])
+        BodyGauge().feed(b"[%s]" % item)
+    except RefusalError as refusal:
+        return refusal
+    seen[digest] += 1
+    return item
 
 
 class _Upload:
@@ -102,6 +106,9 @@ class _Upload:
 def _show(summary: Document) -> None:
     for found in summary["findings"]:
         show(f"Finding on {found['place']} (entry {found['seq']}): {found['detail']}")
-    kinds = [f"{n:,} {kind}{'s' * (n != 1)}" for kind, n in sorted(summary["recorded"].items())]
+    kinds = [
+        f"{n:,} {kind if n == 1 else kind.replace('y', 'ie') + 's'}"
+        for kind, n in sorted(summary["recorded"].items())
+    ]
     rest = f"{summary['known']:,} recorded before; {len(summary['refused']):,} refused"
     show(f"Recorded {', '.join(kinds) or 'nothing new'}; {rest}.")

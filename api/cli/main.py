@@ -5,8 +5,20 @@ from collections.abc import Callable
 
 from typer import Typer
 
-from medledger.api.cli import access, auditing, demo, importing, jobs, passports, queries, setup
+from medledger.api.cli import (
+    access,
+    auditing,
+    demo,
+    hosts,
+    importing,
+    jobs,
+    passports,
+    queries,
+    runtime,
+    setup,
+)
 from medledger.api.cli.output import say, show_json
+from medledger.ledger.proofs import ProofError
 from medledger.schemas.refusals import MalformedError, RefusalError
 
 app = Typer(
@@ -19,7 +31,14 @@ app = Typer(
 
 _COMMANDS: list[Callable[..., None]] = [
     *(demo.demo, setup.init, setup.serve, queries.status, importing.import_files),
-    *(queries.leaderboard, queries.decisions, queries.log, queries.entry, queries.schema),
+    *(
+        queries.leaderboard,
+        queries.decisions,
+        queries.findings,
+        queries.log,
+        queries.entry,
+        queries.schema,
+    ),
     *(jobs.anchor, jobs.expire, jobs.rebuild, auditing.export, auditing.verify),
 ]
 for command in _COMMANDS:
@@ -28,6 +47,9 @@ for name, group in {
     "token": access.token,
     "issuer": access.issuer,
     "passport": passports.passport,
+    "policy": hosts.policy,
+    "host": hosts.host,
+    "runtime": runtime.runtime,
     "authority": setup.authority,
     "clock": jobs.clock,
     "timestamp": auditing.timestamp,
@@ -39,7 +61,7 @@ def main(arguments: list[str] | None = None) -> None:
     arguments = _shared_options_last(sys.argv[1:] if arguments is None else arguments)
     try:
         app(arguments, prog_name="medledger")
-    except (RefusalError, OSError) as error:
+    except (RefusalError, OSError, ProofError) as error:
         refusal = error if isinstance(error, RefusalError) else MalformedError(str(error))
         say(f"medledger: {refusal}")
         if "--json" in arguments:

@@ -10,6 +10,8 @@ from medledger.api.cli import views
 from medledger.api.cli.client import Client, connect
 from medledger.api.cli.options import HERE, AsOf, Data, Json, Reason, Url
 from medledger.api.cli.output import emit
+from medledger.runtime.disk import read_document
+from medledger.schemas.canonical import digest_of
 from medledger.schemas.refusals import InvalidError
 
 passport = Typer(help="Evidence Passports.", no_args_is_help=True)
@@ -23,15 +25,21 @@ def list_passports(
         str | None, Option(help="active, suspended, superseded, expired or revoked.")
     ] = None,
     model: str | None = None,
+    policy: Annotated[
+        str | None,
+        Option(help="Only those that a published procurement policy allows: its file or SHA-256."),
+    ] = None,
     as_of: AsOf = None,
     data: Data = HERE,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Every passport, with its status."""
+    if policy and not re.fullmatch("[0-9a-f]{64}", policy):
+        policy = digest_of(read_document(policy))
     with connect(data, url) as client:
         answer = client.get_all(
-            "/v1/passports", "passports", status=status, model_id=model, as_of=as_of
+            "/v1/passports", "passports", status=status, model_id=model, policy=policy, as_of=as_of
         )
     emit(answer, as_json, views.passports)
 

@@ -35,6 +35,7 @@ def decisions(
     policy: Annotated[str | None, Option(help="A policy's name or SHA-256.")] = None,
     rule: str | None = None,
     action: str | None = None,
+    replay: Annotated[str | None, Option(help="confirmed, diverged or not_replayable.")] = None,
     finding: Annotated[str | None, Option(help="A finding's code, or `any`.")] = None,
     since: Annotated[str | None, Option(help="By the decision's own time.")] = None,
     until: str | None = None,
@@ -46,7 +47,13 @@ def decisions(
     as_json: Json = False,
 ) -> None:
     """Count or list runtime decisions."""
-    wanted = {"host": host, "passport": passport, "policy": policy, "rule_id": rule}
+    wanted = {
+        "host": host,
+        "passport": passport,
+        "policy": policy,
+        "rule_id": rule,
+        "replay": replay,
+    }
     wanted |= {"action": action, "finding": finding, "since": since, "until": until, "as_of": as_of}
     with connect(data, url) as client:
         if each or envelope_hash:
@@ -54,6 +61,12 @@ def decisions(
             emit(found, as_json, views.decisions)
         else:
             emit(client.get("/v1/decisions/counts", by=by, **wanted), as_json, views.counts)
+
+
+def findings(as_of: AsOf = None, data: Data = HERE, url: Url = None, as_json: Json = False) -> None:
+    """What is wrong with results, passports, policies and hosts. See `decisions` for theirs."""
+    with connect(data, url) as client:
+        emit(client.get_all("/v1/findings", "entries", as_of=as_of), as_json, views.findings)
 
 
 def log(

@@ -1,6 +1,7 @@
 """Making a ledger, giving it authorities, and serving it."""
 
 import os
+import socket
 import sys
 from collections.abc import Sequence
 from contextlib import closing
@@ -29,7 +30,8 @@ _AUTHORITY = "local, digicert, sectigo, freetsa, sigstore, offline, or a URL."
 def init(
     data: Data = HERE,
     database: Annotated[
-        str, Option(metavar="URL", help="Or postgresql://USER@HOST/NAME.")
+        str,
+        Option(envvar="MEDLEDGER_DATABASE", metavar="URL", help="Or postgresql://USER@HOST/NAME."),
     ] = "sqlite:///ledger.db",
     origin: Annotated[
         str | None, Option(metavar="NAME", help="The log's public name, for good.")
@@ -61,9 +63,11 @@ def serve(
     from medledger.service.creation import Plan
     from medledger.service.health import health
 
+    require_free(host, port)
     folder = Folder(data)
     if folder.is_empty():
-        say(f"Made a new ledger in {data}, with the key {_create(folder, Plan())['verifier_key']}")
+        plan = Plan(database=os.environ.get("MEDLEDGER_DATABASE", Plan.database))
+        say(f"Made a new ledger in {data}, with the key {_create(folder, plan)['verifier_key']}")
     with closing(Service.open(folder)) as service:  # fails here, and not once in every worker
         state = health(service)
     say(f"Serving {state['origin']} at http://{host}:{port}, with its API's docs at /docs")
@@ -104,6 +108,12 @@ def add_authority(
     added = {"name": choice.name, "roots": str(data / choice.roots_file)}
     line = f"Added {choice.name}, with its root in {added['roots']}. Restart `serve` to use it."
     emit(added, as_json, lambda _: show(line))
+
+
+def require_free(host: str, port: int) -> None:
+    """Raises OSError now, and not after the server has said that it serves."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    socket.create_server((host, port), family=family).close()
 
 
 def _choose(names: Sequence[str], root_files: Sequence[Path] | None) -> list["Choice"]:

@@ -1,5 +1,7 @@
 """The API's answers as text for people."""
 
+from collections import Counter
+
 from medledger.api.cli.output import show, table
 from medledger.schemas.canonical import Document
 
@@ -66,9 +68,9 @@ def counts(answer: Document) -> None:
 def decisions(answer: Document) -> None:
     def row(item: Document) -> list[object]:
         said = [item["decision"][name] for name in ("ts", "passport_id", "action", "rule_id")]
-        return [item["seq"], item["host"], *said, _codes(item)]
+        return [item["seq"], item["host"], *said, item["replay"]["outcome"], _codes(item)]
 
-    headings = ["Entry", "Host", "Time", "Passport", "Action", "Rule", "Findings"]
+    headings = ["Entry", "Host", "Time", "Passport", "Action", "Rule", "Replay", "Findings"]
     table(f"Decisions {as_of(answer)}", headings, map(row, answer["decisions"]))
     _more(answer)
 
@@ -79,6 +81,34 @@ def entries(answer: Document) -> None:
     )
     table(f"Entries {as_of(answer)}", ["Entry", "Recorded", "Type", "Actor"], rows)
     _more(answer)
+
+
+def findings(answer: Document) -> None:
+    rows = (
+        [entry["seq"], entry["type"], entry["actor_name"], found["code"], found["detail"]]
+        for entry in answer["entries"]
+        for found in entry["findings"]
+    )
+    table(f"Findings {as_of(answer)}", ["Entry", "Type", "Actor", "Code", "Detail"], rows)
+
+
+def hosts(answer: Document) -> None:
+    def row(host: Document) -> list[object]:
+        states = Counter(chain["state"] for chain in host["chains"])
+        heard = max((_time(chain["last_heard_utc"]) for chain in host["chains"]), default=None)
+        chains = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
+        return [host["name"], host["public_key_b64"] or "retired", chains, heard]
+
+    headings = ["Name", "Key", "Chains", "Last heard"]
+    table(f"Hosts {as_of(answer)}", headings, map(row, answer["hosts"]))
+
+
+def policies(answer: Document) -> None:
+    rows = (
+        [p["sha256"], p["name"] + " (example)" * p["example"], p["version"], p["mode"], _codes(p)]
+        for p in answer["policies"]
+    )
+    table(f"Policies {as_of(answer)}", ["SHA-256", "Name", "Version", "Mode", "Findings"], rows)
 
 
 def anchors(answer: Document) -> list[str]:

@@ -7,7 +7,8 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
-from medledger.api.http.requests import caller_of, read_body
+from medledger.api.http.bodies import read_body
+from medledger.api.http.requests import caller_of
 from medledger.api.http.responses import as_problem, status_of
 from medledger.schemas.canonical import Document, parse_json
 from medledger.schemas.refusals import RefusalError
@@ -47,10 +48,11 @@ class Appender:
             caller = await self._authenticate(scope, headers.get(b"authorization"), caller)
         body = await read_body(receive, headers.get(b"content-length"))
         key = headers.get(b"idempotency-key", b"").decode("latin-1")
+        memory = self._service.memory
         if len(body) <= _PARSED_INLINE:
-            batch = DecisionBatch(parse_json(body), key)
+            batch = DecisionBatch(memory, parse_json(body), key)
         else:
-            batch = await run_in_threadpool(lambda: DecisionBatch(parse_json(body), key))
+            batch = await run_in_threadpool(lambda: DecisionBatch(memory, parse_json(body), key))
         return await self._service.record_async(
             caller, batch, batch.count, batch.retry_keys(caller)
         )

@@ -16,7 +16,7 @@ from medledger.api.http.requests import (
 )
 from medledger.api.http.responses import as_json, as_recorded
 from medledger.projections.decision_queries import DecisionFilter, count_decisions, list_decisions
-from medledger.schemas.decision import ACTIONS, DECISION_SUBMISSION
+from medledger.schemas.decision import ACTIONS, DECISION_SUBMISSION, REPLAY_OUTCOMES
 from medledger.schemas.shapes import NAME, list_of
 from medledger.service import reading
 from medledger.service.callers import Caller
@@ -39,6 +39,7 @@ class Filters(AsOf):
     policy: str | None = Field(None, description="A policy's name or SHA-256")
     rule_id: str | None = None
     action: str | None = Field(None, pattern=f"^({'|'.join(ACTIONS)})$")
+    replay: str | None = Field(None, pattern=f"^({'|'.join(REPLAY_OUTCOMES)})$")
     finding: str | None = Field(None, pattern="^[a-z_]+$", description="A code, or `any`")
     since: str | None = Field(None, description="By the decision's own `ts`; included")
     until: str | None = Field(None, description="Not included")

@@ -1,15 +1,15 @@
-"""Evaluations, leaderboards, passports, and importing any of them."""
+"""Evaluations, leaderboards, passports, policies, and importing any of them."""
 
 from enum import StrEnum
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Query, Response
+from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
 from medledger.api.http.openapi import records, takes
-from medledger.api.http.requests import AsOf, Body, Ledger, Paged, allowed
+from medledger.api.http.requests import AsOf, Body, Digest, Ledger, Paged, allowed
 from medledger.api.http.responses import as_json, as_recorded
-from medledger.projections import leaderboards, passports
+from medledger.projections import leaderboards, passports, policies
 from medledger.schemas import requests
 from medledger.schemas.evaluation import RESULT_RECORD
 from medledger.schemas.passport import PASSPORT
@@ -21,7 +21,6 @@ from medledger.standards.roles import Permission
 
 router = APIRouter(prefix="/v1", tags=["Evidence"])
 
-Digest = Annotated[str, Path(pattern="^[0-9a-fA-F]{64}$")]
 _EVALUATIONS = [allowed(Permission.READ_EVALUATIONS)]
 _PASSPORTS = [allowed(Permission.READ_PASSPORTS)]
 
@@ -52,6 +51,9 @@ class Passports(Paged):
     model_id: str | None = None
     passport_id: str | None = None
     issuer: str | None = None
+    policy: str | None = Field(
+        None, pattern="^[0-9a-f]{64}$", description="Only those that this procurement policy allows"
+    )
 
 
 class Expiring(Paged):
@@ -92,6 +94,8 @@ def record_passport(
 def list_passports(ledger: Ledger, query: Annotated[Passports, Query()]) -> Response:
     wanted = passports.PassportFilter(query.status, query.model_id, query.passport_id, query.issuer)
     with ledger.view(query.as_of) as view:
+        if query.policy:
+            return as_json(policies.procurable(view, query.page, wanted, query.policy))
         return as_json(passports.list_passports(view, query.page, wanted))
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import field_validator
 
-from medledger.api.http.requests import BEARER, Ledger, Paged, allowed, caller_of
+from medledger.api.http.requests import BEARER, AsOf, Ledger, Paged, allowed, caller_of
 from medledger.api.http.responses import as_json
 from medledger.projections import timeline
 from medledger.schemas.catalogue import schema_named
@@ -60,16 +60,28 @@ def entries(ledger: Ledger, query: Annotated[Entries, Query()]) -> Response:
 
 @router.get("/v1/entries/{seq}")
 def entry(
-    caller: Annotated[Caller, _ANY_READER], ledger: Ledger, seq: Annotated[int, Path(ge=0)]
+    caller: Annotated[Caller, _ANY_READER],
+    ledger: Ledger,
+    seq: Annotated[int, Path(ge=0)],
+    query: Annotated[AsOf, Query()],
 ) -> Response:
     """An entry, its payload and its proof, if the caller's role may read entries of its type."""
-    return as_json(reading.entry(ledger, caller, seq))
+    return as_json(reading.entry(ledger, caller, seq, query.as_of))
 
 
 @router.get("/v1/consistency", dependencies=[_ANY_READER])
-def consistency(ledger: Ledger, old_size: Annotated[int, Query(alias="from")]) -> Response:
-    """The newest checkpoint, and the proof that it extends the log of an earlier size."""
-    return as_json(reading.consistency(ledger, old_size))
+def consistency(
+    ledger: Ledger, old_size: Annotated[int, Query(alias="from")], to: int | None = None
+) -> Response:
+    """The proof that the log of size `to`, or else the newest, extends an earlier one."""
+    return as_json(reading.consistency(ledger, old_size, to))
+
+
+@router.get("/v1/findings", dependencies=_WHOLE_LOG)
+def findings(ledger: Ledger, query: Annotated[Paged, Query()]) -> Response:
+    """Entries with findings. For those on decisions, ask `/v1/decisions?finding=any`."""
+    with ledger.view(query.as_of) as view:
+        return as_json(timeline.list_findings(view, query.page))
 
 
 @router.get("/v1/anchors", dependencies=_WHOLE_LOG)

@@ -7,6 +7,7 @@ from medledger.schemas.canonical import Document
 from medledger.schemas.events import RECEIPT
 from medledger.schemas.shapes import FLAG, INTEGER, NATURAL, TEXT, open_object
 
+_JSON = "application/json"
 _PROBLEM = open_object({"title": TEXT, "status": INTEGER, "detail": TEXT}, {"field": TEXT})
 _RECORDED = open_object({"seq": NATURAL, "count": NATURAL, "new": FLAG, "receipt": RECEIPT.shape})
 
@@ -19,16 +20,20 @@ PROBLEMS: dict[int | str, Document] = {
 }
 
 
-def takes(shape: Document, *parameters: Document) -> dict[str, Any]:
-    body = {"required": True, "content": {"application/json": {"schema": shape}}}
+def takes(shape: Document, *parameters: Document, media_type: str = _JSON) -> dict[str, Any]:
+    body = {"required": True, "content": {media_type: {"schema": shape}}}
     return {"openapi_extra": {"requestBody": body, "parameters": list(parameters)}}
 
 
-def records(shape: Document, *parameters: Document) -> dict[str, Any]:
+def records(shape: Document, *parameters: Document, media_type: str = _JSON) -> dict[str, Any]:
     """For a route that appends, and answers with a receipt."""
-    content = {"application/json": {"schema": _RECORDED}}
+    content = {_JSON: {"schema": _RECORDED}}
     responses = {
         201: {"description": "Recorded, durably", "content": content},
         200: {"description": "Recorded before: this is the original entry", "content": content},
     }
-    return {"status_code": 201, "responses": responses, **takes(shape, *parameters)}
+    return {
+        "status_code": 201,
+        "responses": responses,
+        **takes(shape, *parameters, media_type=media_type),
+    }

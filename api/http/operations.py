@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from medledger.api.http.openapi import records, takes
-from medledger.api.http.requests import Body, Ledger, Paged, allowed
+from medledger.api.http.requests import Admin, Body, Ledger, Paged, allowed
 from medledger.api.http.responses import as_json, as_recorded
 from medledger.projections import access as holders
 from medledger.projections import rebuild
@@ -17,7 +17,6 @@ from medledger.standards.roles import Permission
 
 router = APIRouter(prefix="/v1", tags=["Operations"])
 
-Admin = Annotated[Caller, allowed(Permission.ADMINISTER)]
 Anchorer = Annotated[Caller, allowed(Permission.ANCHOR)]
 
 
@@ -31,6 +30,12 @@ def grant_token(caller: Admin, ledger: Ledger, body: Body) -> Response:
 def revoke_tokens(caller: Admin, ledger: Ledger, body: Body) -> Response:
     """Revoke one token by its id, or every token of a name."""
     return as_recorded(ledger.record(caller, access.revoke_tokens(body)))
+
+
+@router.get("/whoami")
+def whoami(caller: Annotated[Caller, allowed(*Permission)]) -> Response:
+    """Whose token this is."""
+    return as_json({"name": caller.name, "role": caller.role})
 
 
 @router.get("/tokens", dependencies=[allowed(Permission.READ_LOG)])

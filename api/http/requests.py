@@ -2,15 +2,14 @@
 
 from typing import Annotated, Any
 
-from fastapi import Depends, Request
+from fastapi import Depends, Path, Request
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field
-from starlette.types import Receive
 
+from medledger.api.http.bodies import read_body
 from medledger.projections.view import Page
 from medledger.schemas.canonical import parse_json
-from medledger.schemas.limits import BodyGauge, check_size
-from medledger.schemas.refusals import MalformedError, UnauthenticatedError
+from medledger.schemas.refusals import UnauthenticatedError
 from medledger.service.callers import Caller
 from medledger.service.core import Service
 from medledger.standards.roles import Permission
@@ -52,23 +51,12 @@ def allowed(*permissions: Permission) -> Any:
     return Depends(dependency)
 
 
-async def read_body(receive: Receive, declared_length: str | bytes | None) -> bytes:
-    check_size(int(declared_length or 0))
-    gauge, pieces, more = BodyGauge(), [], True
-    while more:
-        message = await receive()
-        if message["type"] != "http.request":
-            raise MalformedError("the body was cut off")
-        pieces.append(message.get("body", b""))
-        gauge.feed(pieces[-1])
-        more = message.get("more_body", False)
-    return b"".join(pieces) or b"{}"
-
-
 async def _json_body(request: Request) -> Any:
     return parse_json(await read_body(request.receive, request.headers.get("content-length")))
 
 
+Admin = Annotated[Caller, allowed(Permission.ADMINISTER)]
+Digest = Annotated[str, Path(pattern="^[0-9a-fA-F]{64}$")]
 Ledger = Annotated[Service, Depends(service_of)]
 Body = Annotated[Any, Depends(_json_body)]
 
@@ -79,7 +67,9 @@ class AsOf(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     as_of: str | None = Field(
-        None, description="A position, an ISO 8601 time, or a date (as it stood at that day's end)"
+        None,
+        min_length=1,
+        description="A position, an ISO 8601 time, or a date (as it stood at that day's end)",
     )
 
 

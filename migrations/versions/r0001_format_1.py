@@ -23,6 +23,7 @@ def upgrade() -> None:
     _create_access()
     _create_evidence()
     _create_decisions()
+    _create_hosts()
     _create_anchoring()
 
 
@@ -121,7 +122,7 @@ def _create_evidence() -> None:
         "passports",
         _position("seq"),
         *_required(sha256=_TEXT, issuer=_BYTES, passport_id=_BYTES, model_id=_BYTES),
-        *_required(issued=_BIG, expiry=_BIG, findings=sa.JSON),
+        *_required(issued=_BIG, seniority=_BIG, expiry=_BIG, findings=sa.JSON),
     )
     op.create_index("ix_passports_sha256", "passports", ["sha256"], unique=True)
     op.create_index("ix_passports_lineage", "passports", ["passport_id", "issuer"])
@@ -137,10 +138,11 @@ def _create_decisions() -> None:
     op.create_table(
         "decision_kinds",
         _position("id"),
-        *_required(digest=_BYTES, actor=_TEXT, findings=_TEXT),
+        *_required(digest=_BYTES, actor=_TEXT, signed=sa.Boolean, findings=_TEXT),
         *_optional(passport_id=_BYTES, passport_sha256=_BYTES),
         *_optional(policy=_BYTES, policy_version=_BYTES, policy_sha256=_BYTES),
         *_optional(rule_id=_BYTES, action=_BYTES, effective_action=_BYTES, mode=_BYTES),
+        *_optional(replay=_BYTES),
     )
     op.create_index("ix_decision_kinds_digest", "decision_kinds", ["digest"], unique=True)
     op.create_table(
@@ -161,6 +163,35 @@ def _create_decisions() -> None:
     op.create_table(
         "recent_retries", _position("seq"), *_required(key=_BYTES, count=sa.Integer, body=_BYTES)
     )
+
+
+def _create_hosts() -> None:
+    op.create_table("documents", *_key(sha256=_TEXT), *_required(seq=_BIG, body=_BYTES))
+    op.create_table(
+        "policies",
+        _position("seq"),
+        *_required(sha256=_TEXT, name=_BYTES, version=_BYTES, summary=sa.JSON),
+    )
+    op.create_index("ix_policies_sha256", "policies", ["sha256"], unique=True)
+    op.create_table(
+        "host_keys", _position("seq"), *_required(host=_TEXT), *_optional(public_key_b64=_TEXT)
+    )
+    op.create_index("ix_host_keys_host", "host_keys", ["host", "seq"])
+    op.create_table(
+        "host_runs",
+        _position("seq"),
+        *_required(host=_TEXT, chain=_TEXT, first=_BIG, count=sa.Integer),
+        *_required(statement=_BYTES, signature=_TEXT),
+    )
+    op.create_index("ix_host_runs_chain", "host_runs", ["host", "chain", "first"], unique=True)
+    op.create_table(
+        "chain_marks",
+        _position("seq"),
+        *_required(host=_TEXT, chain=_TEXT, mark=_TEXT),
+        *_optional(detail=_TEXT),
+    )
+    op.create_index("ix_chain_marks_chain", "chain_marks", ["host", "chain", "seq"])
+    op.create_table("findings", _position("seq"), *_required(found=sa.JSON))
 
 
 def _create_anchoring() -> None:

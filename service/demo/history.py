@@ -3,20 +3,21 @@
 from collections.abc import Callable
 from contextlib import closing
 from random import Random
+from typing import TypeAlias
 
+import httpx
 from nacl.signing import SigningKey
 
 from medledger.audit.trust import Progress
 from medledger.ledger.clock import Clock, SimulatedClock
 from medledger.ledger.proofs import encode_b64
+from medledger.runtime import Gate, Ledger
 from medledger.schemas.canonical import Document
-from medledger.schemas.limits import MAX_BATCH
 from medledger.service import access, evidence
 from medledger.service.anchoring import When, anchor
 from medledger.service.callers import SCHEDULER, Caller
 from medledger.service.core import Service
 from medledger.service.creation import Plan, create
-from medledger.service.decisions import DecisionBatch
 from medledger.service.demo import samples
 from medledger.service.demo.samples import CHEST, SEPSIS, SKIN, Task
 from medledger.service.expiry import expire
@@ -25,18 +26,23 @@ from medledger.standards.instants import DAY, MINUTE
 
 DAYS = 120
 
-_MODEL_AT = {"sim-north-clinic": "sim-vit", "sim-south-clinic": "sim-cnn", "sim-ward": "sim-trees"}
+# How a host's gate reaches the ledger's API.
+Reach: TypeAlias = Callable[[Service], httpx.BaseTransport]
+
+_HOST_OF = {"sim-vit": "sim-north-clinic", "sim-cnn": "sim-south-clinic", "sim-trees": "sim-ward"}
 
 
-def build(folder: Folder, decisions: int, progress: Progress) -> None:
+def build(folder: Folder, decisions: int, progress: Progress, reach: Reach) -> None:
     """The history ends in the present, so that the ledger can be served afterwards."""
     clock = SimulatedClock(Clock().now() - DAYS * DAY - 20 * MINUTE)
     plan = Plan(origin="demo.medledger.local/simulated", simulated=True)
     with closing(create(folder, plan, clock)) as service:
-        story = _Story(service)
+        story = _Story(service, reach(service))
         for day in range(DAYS + 1):
             story.episodes.get(day, lambda: None)()
             story.infer(day, decisions * (day + 1) // (DAYS + 1) - decisions * day // (DAYS + 1))
+            if day == DAYS:
+                story.end()
             clock.sleep(15 * MINUTE)
             expire(service, SCHEDULER)
             anchor(service, SCHEDULER, When.DUE)
@@ -45,17 +51,27 @@ def build(folder: Folder, decisions: int, progress: Progress) -> None:
 
 
 class _Story:
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, transport: httpx.BaseTransport) -> None:
         self._service = service
         self._rng = Random(1)
         self._key = SigningKey.generate()
         self._passports: dict[str, Document] = {}
+        self._gates: dict[str, Gate] = {}
         issuer = {"name": samples.ISSUER, "public_key_b64": encode_b64(bytes(self._key.verify_key))}
         service.record(Caller.system_user(), access.register_issuer(issuer))
         self._lab = self._hire("sim-lab", "evaluator")
         self._issuer = self._hire("sim-lab", "issuer")
         self._board = self._hire("sim-board", "board")
-        self._hosts = {name: self._hire(name, "host") for name in _MODEL_AT}
+        self._issuer_key = issuer["public_key_b64"]
+        self._links = {
+            host: Ledger(
+                "http://ledger",
+                key=str(service.key),
+                token=self._token(host, "host"),
+                transport=transport,
+            )
+            for host in _HOST_OF.values()
+        }
         self.episodes: dict[int, Callable[[], None]] = {
             0: self._first_round,
             20: lambda: self._certify("sim-linear", 0.52, [CHEST, SEPSIS], days=40),
@@ -73,16 +89,32 @@ class _Story:
 
     def infer(self, day: int, count: int) -> None:
         now = self._service.clock.now()
-        for turn, (name, host) in enumerate(self._hosts.items()):
-            passport = self._passports[_MODEL_AT[name]]
-            share = len(range((turn + day) % len(self._hosts), count, len(self._hosts)))
-            for start in range(0, share, MAX_BATCH):
-                made = [
-                    samples.submission(passport["passport_id"], now, self._rng)
-                    | {"passport_sha256": passport["sha256"]}
-                    for _ in range(min(MAX_BATCH, share - start))
-                ]
-                self._service.record(host, DecisionBatch(made, f"day-{day}-{start}"))
+        for turn, (model, gate) in enumerate(self._gates.items()):
+            gate.refresh()
+            for _ in range((turn + day) % len(self._gates), count, len(self._gates)):
+                gate.decide(samples.inference_envelope(model, now, self._rng))
+            gate.flush()
+
+    def end(self) -> None:
+        for gate in self._gates.values():
+            gate.close()
+
+    def _deploy(self, host: str, model: str, passport: Document) -> None:
+        if model in self._gates:
+            self._gates[model].close()
+        self._gates[model] = Gate(
+            passport,
+            samples.POLICY,
+            log_dir=self._service.folder.path / "hosts" / host,
+            share_envelopes=True,
+            issuer_keys=[self._issuer_key],
+            ledger=self._links[host],
+            status_max_age="2d",
+            heartbeat="24h",
+            durable=False,
+            background=False,
+            clock=self._service.clock,
+        )
 
     def _first_round(self) -> None:
         self._certify("sim-vit", 0.78, [CHEST, SKIN], days=90)
@@ -106,6 +138,8 @@ class _Story:
         self._passports[model] = self._service.record(
             self._issuer, evidence.record_passport(signed)
         )
+        if model in _HOST_OF:
+            self._deploy(_HOST_OF[model], model, signed)
 
     def _govern(self, model: str, event_type: str, reason: str) -> None:
         sha256, body = self._passports[model]["sha256"], {"reason": f"simulated: {reason}"}
@@ -115,5 +149,8 @@ class _Story:
         return samples.result_record(model, task, skill, self._service.clock.now(), self._rng)
 
     def _hire(self, name: str, role: str) -> Caller:
+        return self._service.authenticate(self._token(name, role))
+
+    def _token(self, name: str, role: str) -> str:
         work = access.grant_token({"name": name, "role": role})
-        return self._service.authenticate(self._service.record(Caller.system_user(), work)["token"])
+        return str(self._service.record(Caller.system_user(), work)["token"])

@@ -10,11 +10,34 @@ from medledger.schemas.canonical import Document, digest_of
 from medledger.schemas.evaluation import EVALUATION_ITEM
 from medledger.standards import medeval
 from medledger.standards import passport as passport_rules
-from medledger.standards.decision import effective_action
 from medledger.standards.instants import Instant, format_instant
+from medledger.standards.policy.evaluator import evaluate
 
 ISSUER = "Simulated evaluation lab"
 SPEC_VERSION = "MedEval-1 v0.1"
+
+POLICY: Document = {
+    "schema_version": "nakedsignal-policy-0.3",
+    "policy": "simulated-policy",
+    "policy_version": "1",
+    "author": "EXAMPLE for a simulation, not a recommendation",
+    "example": True,
+    "default_action": "allow",
+    "rules": [
+        {
+            "id": "passport-not-good",
+            "when": {"path": "runtime.signature_valid", "op": "not_in", "value": [True]},
+            "then": "reject",
+            "because": "the passport is withdrawn, or cannot be vouched for",
+        },
+        {
+            "id": "low-confidence",
+            "when": {"not": {"path": "inference.confidence", "op": ">=", "value": 0.75}},
+            "then": "defer_to_human",
+            "because": "the model is not confident",
+        },
+    ],
+}
 
 
 class Task(NamedTuple):
@@ -112,26 +135,11 @@ def inference_envelope(model: str, when: Instant, rng: Random) -> Document:
     }
 
 
-def submission(passport_id: str, when: Instant, rng: Random) -> Document:
-    """A decision with its envelope, as a host would post it."""
-    envelope = inference_envelope(passport_id.partition("@")[0], when, rng)
-    action, rule, because = "allow", None, "no rule matched, so the default action applies"
-    if envelope["confidence"] < 0.75:
-        action, rule, because = "defer_to_human", "low-confidence", "the model is not confident"
-    decision: Document = {
-        "action": action,
-        "effective_action": effective_action(action, "log_only"),
-        "mode": "log_only",
-        "rule_id": rule,
-        "because": because,
-        "policy": "simulated-policy",
-        "policy_version": "1",
-        "passport_id": passport_id,
-        "envelope_hash": f"sha256:{digest_of(envelope)}",
-        "unresolved": [],
-        "ts": format_instant(when),
-    }
-    return {"decision": decision, "envelope": envelope}
+def submission(signed: Document, when: Instant, rng: Random) -> Document:
+    """A decision with its envelope, as a host without a gate would post it."""
+    envelope = inference_envelope(signed["subject"]["model_id"], when, rng)
+    decision = evaluate(signed, envelope, POLICY, now=format_instant(when), signature_valid=True)
+    return {"decision": decision, "envelope": envelope, "signature_valid": True}
 
 
 def _dimensions(task: Task, skill: float, rng: Random) -> Document:

@@ -1,5 +1,6 @@
 import getpass
 import json
+import socket
 import stat
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from medledger.ledger.clock import Clock
+from medledger.ledger.tables import payloads
 from medledger.service.core import Service
 from medledger.service.folder import Folder
 from tests.support.ledgers import ISSUER, Ledger, a_passport, a_record, a_submission
@@ -187,8 +189,8 @@ def test_verify_exits_0_1_or_2(cli):
         [*TRUST[:3], "out/checkpoint"],
     ):
         assert cli("verify", "out", *lacking, status=2).out.startswith("COULD NOT ESTABLISH")
-    (payloads,) = Path("out/payloads").glob("*/*")
-    payloads.write_bytes(payloads.read_bytes().replace(b"86400", b"96400"))
+    (lines,) = Path("out/payloads").glob("*/*")
+    lines.write_bytes(lines.read_bytes().replace(b"86400", b"96400"))
     assert "entry 0 in payloads/000.p/4" in cli("verify", "out", *TRUST, status=1).out
 
 
@@ -258,7 +260,7 @@ def test_each_bad_file_or_line_is_named_and_the_rest_are_recorded(cli):
         "in/c.json": "save it as UTF-8",
         "in/d.json": "holds no document",
         "in/e.json": "levels deep",
-        "in/f.json": "not a result record, a passport or a decision",
+        "in/f.json": "not a result record, a passport, a policy or a decision",
         "absent.json": "No such file",
     }
     assert refused.keys() == expected.keys()
@@ -287,3 +289,50 @@ def test_alembic_runs_by_hand(tmp_path):
     from medledger.ledger.database import REVISION
 
     assert current.stdout.strip() == f"{REVISION} (head)"
+
+
+@pytest.mark.parametrize("member", ["payload", "entry", "proof"])
+def test_a_saved_answer_must_say_what_its_receipt_proves(cli, member):
+    cli("init")
+    answer, other = cli("entry", 1).json, cli("entry", 2).json
+    cli("verify", save("honest.json", answer), *TRUST)
+    forged = save("forged.json", answer | {member: other[member]})
+    assert f"its `{member}` is not" in cli("verify", forged, *TRUST, status=1).out
+
+
+def test_a_broken_authority_fails_no_command_and_shows_in_the_status(cli):
+    cli("init")
+    (DATA / "local-tsa/signer.key").unlink()
+    assert "Not yet timestamped" in cli("token", "create", "ward", "--role", "host").err
+    assert cli("status", "--json").json["status"] == "degraded"
+    (DATA / "local-tsa/root.pem").unlink()
+    cli("token", "create", "ward", "--role", "host")
+    assert "without a fresh anchor" in cli("export", "out").err
+
+
+def test_a_damaged_store_is_exported_for_the_verifier_to_name(cli, database):
+    cli("init", "--database", database)
+    seq = cli("token", "create", "ward", "--role", "host", "--json").json["seq"]
+    with closing(Service.open(Folder(DATA))) as service, service.database.write() as connection:
+        table = "" if connection.dialect.name == "sqlite" else "ON payloads"
+        connection.exec_driver_sql(f"DROP TRIGGER payloads_no_update {table}")
+        connection.execute(
+            payloads.update().where(payloads.c.first_seq == seq).values(lines=b"rot")
+        )
+        connection.exec_driver_sql("DROP TABLE anchors")
+    assert "anchors" in cli("status", status=1).err
+    cli("export", "out")
+    (problem,) = cli("verify", "out", *TRUST, "--json", status=1).json["problems"]
+    assert (problem["first_seq"], problem["last_seq"]) == (seq, seq)
+
+
+def test_ordinary_faults_get_a_message(cli):
+    cli("init")
+    assert "out of range" in cli("status", "--url", "http://127.0.0.1:99999", status=1).err
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "in use" in cli("serve", "--port", taken.getsockname()[1], status=1).err
+    (DATA / "ledger.db").write_text("not a database" * 100)
+    assert "the database is damaged" in cli("status", status=1).err
+    (DATA / "ledger.db").unlink()
+    assert "holds no ledger" in cli("status", status=1).err
+    assert not (DATA / "ledger.db").exists()

@@ -12,6 +12,7 @@ from medledger.schemas.events import ROLES
 from medledger.schemas.limits import MAX_BATCH, MAX_BODY_BYTES, MAX_DEPTH, MAX_DOCUMENT_BYTES
 from medledger.schemas.refusals import UnauthenticatedError
 from medledger.service import access
+from medledger.service.demo.samples import POLICY
 from medledger.standards.instants import DAY, format_instant
 from tests.support.ledgers import ISSUER, START, a_passport, a_record, a_submission
 from tests.support.mutations import mutations
@@ -35,7 +36,17 @@ WHO_MAY = {
     "GET /v1/passports/expiring": READERS,
     "GET /v1/passports/{sha256}": READERS,
     "POST /v1/passports/{sha256}/{change}": "board",
-    "POST /v1/imports": "evaluator issuer host",
+    "POST /v1/imports": "evaluator issuer host board",
+    "POST /v1/policies": "host board",
+    "GET /v1/policies": READERS,
+    "GET /v1/policies/{sha256}": READERS,
+    "POST /v1/hosts/runs": "host",
+    "POST /v1/hosts/keys": "host",
+    "POST /v1/hosts/rekey": "",
+    "POST /v1/hosts/retire": "",
+    "GET /v1/hosts": "board auditor",
+    "GET /v1/findings": "board auditor",
+    "GET /v1/whoami": f"{READERS} scheduler",
     "GET /v1/entries": "board auditor",
     "GET /v1/entries/{seq}": "board auditor",  # another host's
     "GET /v1/consistency": READERS,
@@ -164,6 +175,9 @@ def test_no_change_to_a_valid_body_gets_a_server_error(ledger):
         "/v1/tokens": {"name": "n", "role": "host", "expires_utc": "2030-01-01"},
         "/v1/tokens/revoke": {"name_or_id": "n", "reason": "r"},
         "/v1/issuers": ISSUER,
+        "/v1/policies": POLICY,
+        "/v1/hosts/keys": {"public_key_b64": ISSUER["public_key_b64"], "endorsement": "AA=="},
+        "/v1/hosts/retire": {"name": "n", "reason": "r"},
         "/v1/anchors/reply": {"reply_b64": "MAA="},
     }
     for path, body in bodies.items():

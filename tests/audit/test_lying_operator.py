@@ -4,7 +4,7 @@ import pytest
 
 from medledger.standards.instants import DAY, HOUR, MINUTE
 from tests.support.forger import Forger
-from tests.support.ledgers import START
+from tests.support.ledgers import START, Ledger
 
 
 @pytest.fixture
@@ -17,6 +17,7 @@ def forger(lite):
 @pytest.fixture
 def audit(lite, forger, tmp_path):
     def run(of=forger, **trust):
+        trust.setdefault("at", START + 12 * HOUR)
         report = lite.audit(
             of.bundle(tmp_path / f"forged-{len(list(tmp_path.iterdir()))}"), **trust
         )
@@ -129,7 +130,8 @@ def test_the_tail_is_overdue_only_once_it_is_older_than_the_promise(forger, audi
 )
 def test_a_well_signed_log_must_still_be_a_chain(forger, audit, overrides, verdict, problem):
     note(forger, START, **overrides)
-    assert audit() == (verdict, [problem])
+    found, problems = audit()
+    assert (found, problems[0]) == (verdict, problem)
 
 
 def test_a_fork_and_a_cut_tail_are_caught_by_a_kept_checkpoint(lite, forger, audit):
@@ -150,3 +152,31 @@ def test_its_own_authority_cannot_pass_for_a_public_one(lite, forger, tmp_path):
     report = lite.audit(forger.bundle(tmp_path / "forged"))
     assert report["anchors"]["self_issued"] == 1
     assert "self-issued" in report["steps"][1]["summary"]
+
+
+def test_an_entry_of_an_unknown_type_hides_neither_a_fork_nor_a_backdating(forger, audit):
+    note(forger, START)
+    kept = forger.checkpoint()
+    del forger.entries[-1], forger.lines[-1]
+    forger.add("thing.invented", {}, START)
+    assert audit(since=[kept])[0] == "failed"
+    forger.anchor(START + HOUR, recorded=START)
+    assert audit()[0] == "failed"
+
+
+def test_a_tail_dated_in_the_future_is_not_established(forger, audit):
+    forger.anchor(START)
+    note(forger, START + 3650 * DAY)
+    assert audit() == ("could not establish", [(4, 4, "dated in the future, and not timestamped")])
+
+
+def test_one_outage_is_one_range_whatever_untrusted_anchors_stand_in_it(
+    lite, forger, audit, tmp_path
+):
+    stranger = Ledger.create(tmp_path / "stranger")
+    stranger.close()
+    for day in range(3):
+        note(forger, START + day * DAY)
+        forger.anchor(START + day * DAY, authority=stranger.folder)
+    forger.anchor(START + 9 * DAY)
+    assert audit() == ("could not establish", [(0, 7, "late")])

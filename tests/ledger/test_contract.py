@@ -14,11 +14,11 @@ from medledger.anchors.attempts import ATTEMPTS
 from medledger.ledger import tables
 from medledger.ledger.events import Drafts
 from medledger.ledger.proofs.receipt import check_receipt
-from medledger.ledger.store import DamagedError, Store
+from medledger.ledger.store import Store
 from medledger.projections import decisions, rebuild
 from medledger.projections.tables import PROJECTIONS
 from medledger.schemas.canonical import canonical_json
-from medledger.schemas.refusals import ConflictError, InvalidError, UnavailableError
+from medledger.schemas.refusals import ConflictError, DamagedError, InvalidError, UnavailableError
 from medledger.service.core import Service
 from medledger.service.writer import Recorded
 from tests.support.ledgers import ADMIN, a_record, a_submission
@@ -142,7 +142,7 @@ def test_a_retry_returns_the_original_entry_after_growth_and_a_restart(ledger):
     for member in "entry", "payload_line":
         assert again["receipt"][member] == first["receipt"][member]
     check_receipt(again["receipt"], ledger.service.key)
-    for other in body[:1], body[::-1], [body[0], body[1] | {"signature_valid": True}]:
+    for other in body[:1], body[::-1], [body[0], body[1] | {"signature_valid": False}]:
         with pytest.raises(ConflictError, match="Idempotency-Key"):
             ledger.decide(other, "key")
     assert ledger.size == size

@@ -6,13 +6,12 @@ from random import Random
 import pytest
 from sqlalchemy import text
 
-from medledger.ledger.store import DamagedError
 from medledger.projections import decision_queries, decisions, leaderboards, rebuild, timeline
 from medledger.projections.decision_queries import DecisionFilter, count_decisions, list_decisions
 from medledger.projections.tables import PROJECTIONS
 from medledger.projections.view import Page
 from medledger.schemas.events import EVENTS
-from medledger.schemas.refusals import InvalidError
+from medledger.schemas.refusals import DamagedError, InvalidError
 from medledger.service.demo.samples import CHEST, SKIN
 from medledger.service.expiry import expire
 from medledger.standards.instants import DAY, HOUR, format_instant, parse_instant
@@ -123,7 +122,11 @@ def test_every_payload_satisfies_its_types_schema(busy):
 def test_check_finds_a_doctored_row_in_any_table_and_rebuild_mends_it(busy):
     database = busy.service.database
     assert rebuild.check(database) == {"entries": busy.size, "equal": True, "differences": []}
-    filled = [name for name in PROJECTIONS.tables if name != "revocations"]
+    with database.read() as connection:
+        filled = [
+            n for n, t in PROJECTIONS.tables.items() if connection.execute(t.select()).first()
+        ]
+    assert len(filled) > 12
     with database.write() as connection:
         for name in filled:
             column = {

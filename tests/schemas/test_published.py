@@ -1,13 +1,16 @@
 """The project's own schemas against the published ones."""
 
 import json
+from itertools import chain, product
 
 import jsonschema
 import jsonschema_rs
 import pytest
 
 from medledger.schemas.catalogue import SCHEMAS
+from medledger.schemas.policy import AGES, COMPARISONS
 from medledger.schemas.refusals import InvalidError
+from medledger.service.demo.samples import POLICY
 from tests.support.ledgers import a_passport, a_record
 from tests.support.mutations import fullest, mutations
 from tests.support.needs import need_shared
@@ -28,6 +31,30 @@ def test_ours_accepts_and_refuses_what_the_published_schema_does(name):
         for change, document in mutations(seed):
             verdicts.append(theirs.is_valid(document))
             assert SCHEMAS[name].accepts(document) == verdicts[-1], change
+    assert min(verdicts.count(True), verdicts.count(False)) > 100
+
+
+@pytest.mark.parametrize("version", ["0.1", "0.2", "0.3"])
+def test_our_policy_schemas_accept_and_refuse_what_the_published_ones_do(version):
+    theirs = jsonschema_rs.Draft202012Validator(published(f"policy-v{version}"))
+    ours, verdicts = SCHEMAS[f"policy-v{version}"], []
+    base = POLICY | {"schema_version": f"nakedsignal-policy-{version}", "description": "d"}
+    base |= {"mode": "enforce", "binding_time": "inference"}
+    durations = ["P", "PT", "P1DT", "P3M", "P1W2DT3H4M5S", "p1d", "P1.5D", "P1D\n", "PT1S", "P1D1W"]
+    sides = {
+        "value": [..., None, True, 1, "warn", "warn:other", *durations],
+        "ref": [..., "passport.a", "other.a", "passport", "passport.a\n"],
+        "as": [..., "timestamp", "text"],
+    }
+    operators = [*COMPARISONS, *AGES, "exists", "within_envelope", "~"]
+    candidates = [("none", base)]
+    for op, *values in product(operators, *sides.values()):
+        given = {name: v for name, v in zip(sides, values, strict=True) if v is not ...}
+        when = {"all": [{"any": [{"path": "inference.x", "op": op, **given}]}]}
+        candidates.append((when, base | {"rules": [{"id": "r", "when": when, "then": "allow"}]}))
+    for change, document in chain(candidates, mutations(base)):
+        verdicts.append(theirs.is_valid(document))
+        assert ours.accepts(document) == verdicts[-1], change
     assert min(verdicts.count(True), verdicts.count(False)) > 100
 
 

@@ -11,12 +11,12 @@ from medledger.anchors.authority import AuthorityError, Question
 from medledger.ledger.clock import Clock, SimulatedClock
 from medledger.schemas.refusals import InvalidError, UnavailableError
 from medledger.service import anchoring
-from medledger.service.anchoring import When
+from medledger.service.anchoring import When, anchor_for_export
 from medledger.service.authorities import RootNeededError, choose
 from medledger.service.health import health
 from medledger.standards.instants import DAY, HOUR, MINUTE, SECOND
 from tests.support.authority import OpenSslAuthority
-from tests.support.ledgers import Ledger
+from tests.support.ledgers import ADMIN, Ledger
 from tests.support.server import wait_until
 
 
@@ -181,10 +181,13 @@ def test_appends_go_on_while_an_authority_hangs(tmp_path, tsa):
             anchoring = pool.submit(ledger.anchor)
             wait_until(lambda: tsa.requests)
             appended = ledger.decide()["seq"]
-            release.set()
+            with ThreadPoolExecutor(8) as crowd:  # only so many may wait on it
+                exports = [crowd.submit(anchor_for_export, ledger.service, ADMIN) for _ in range(8)]
+                wait_until(lambda: sum(export.done() for export in exports) == 5)
+                release.set()
         (result,) = anchoring.result()
         assert result["size"] <= appended < result["seq"]
-        assert ledger.audit()["anchors"]["entries_not_yet_timestamped"] >= 1
+        assert ledger.audit()["verdict"] == "verified"
 
 
 def test_an_independent_authority_confirms_a_right_clock_and_not_a_wrong_one(tmp_path, tsa):

@@ -131,3 +131,10 @@ def test_expiring_lists_the_soonest_first_across_pages(ledger):
         dates += [found["expiry_utc"] for found in page["passports"]]
         cursor = page["next_cursor"]
     assert dates == [format_instant(START + days * DAY) for days in (5, 5, 12, 20)]
+
+
+def test_a_passport_dated_years_ahead_is_found_and_can_be_replaced(ledger):
+    typo = ledger.issue(issued=START + 3650 * DAY)
+    assert [found["code"] for found in typo["findings"]] == ["issued_in_the_future"]
+    ledger.clock.sleep(HOUR)
+    assert (ledger.issue()["status"], status(ledger, typo)) == ("active", "superseded")

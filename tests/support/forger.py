@@ -33,10 +33,12 @@ class Forger:
         for event in events:
             self.add(event.type, event.payload, event.recorded)
 
-    def anchor(self, stamped, recorded=None, checkpoint=None):
+    def anchor(self, stamped, recorded=None, checkpoint=None, authority=None):
         question = Question.about(checkpoint or self.checkpoint())
         clock = SimulatedClock(stamped)
-        reply = builtin.answer(self._folder.builtin_authority, clock, question.encode())
+        reply = builtin.answer(
+            (authority or self._folder).builtin_authority, clock, question.encode()
+        )
         payload = {
             "authority": "a public authority, honestly",
             "self_issued": False,

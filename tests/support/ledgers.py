@@ -1,6 +1,7 @@
 """A ledger, with short ways to put simulated evidence on it."""
 
 import asyncio
+import atexit
 import itertools
 from functools import partial
 from random import Random
@@ -8,8 +9,10 @@ from random import Random
 import httpx
 from nacl.signing import SigningKey
 
+from medledger import runtime
 from medledger.anchors.token import read_roots
 from medledger.api.http.app import create_app, with_fast_appends
+from medledger.api.http.inprocess import InProcess
 from medledger.audit.trust import Trust
 from medledger.audit.verify import verify
 from medledger.ledger.clock import SimulatedClock
@@ -42,8 +45,11 @@ def a_passport(model="m", issued=START, days=90, key=ISSUER_KEY):
     return samples.passport([a_record(model)], key, issued, issued + int(days * DAY))
 
 
+PASSPORT = a_passport()
+
+
 def a_submission(when=START, **changes):
-    made = samples.submission("m@1", when, _rng)
+    made = samples.submission(PASSPORT, when, _rng)
     return made | {"decision": made["decision"] | changes}
 
 
@@ -77,7 +83,9 @@ class Ledger:
     def decide(self, body=1, key=None, caller=ADMIN):
         if isinstance(body, int):
             body = [a_submission(self.clock.now()) for _ in range(body)]
-        return self.do(DecisionBatch(body, key or f"key-{next(_numbers)}"), caller)
+        return self.do(
+            DecisionBatch(self.service.memory, body, key or f"key-{next(_numbers)}"), caller
+        )
 
     def evaluate(self, record):
         return self.do(evidence.record_evaluation(record))
@@ -125,6 +133,23 @@ class Ledger:
 
     def audit(self, bundle=None, **trust):
         return verify(bundle or self.export(), self.trust(**trust)).document()
+
+    def link(self, name="ward", transport=None):
+        transport = transport or InProcess(self.service)
+        token = self.token("host", name)
+        return runtime.Ledger(
+            "http://ledger", key=str(self.service.key), token=token, transport=transport
+        )
+
+    def gate(self, link=None, folder="host", policy=samples.POLICY, **options):
+        """One that uses the network only when told to, for a passport that this ledger holds."""
+        self.issue(PASSPORT)
+        given = {"share_envelopes": True, "issuer_keys": [ISSUER["public_key_b64"]]}
+        given |= {"ledger": link or self.link(), "status_max_age": "1h", "background": False}
+        log_dir = self.folder.path.parent / folder
+        gate = runtime.Gate(PASSPORT, policy, log_dir=log_dir, clock=self.clock, **given | options)
+        atexit.unregister(gate.close)
+        return gate
 
     def http(self, token=None):
         return Http(with_fast_appends(create_app(self.service)), token)

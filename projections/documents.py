@@ -1,0 +1,24 @@
+"""Passports and policies, by their digests."""
+
+import orjson
+from sqlalchemy import Connection, func, insert, select
+
+from medledger.ledger.events import Event
+from medledger.projections.tables import documents, passport_changes, policies
+from medledger.schemas.canonical import Document, canonical_json
+
+
+def keep_document(connection: Connection, event: Event, body: Document) -> None:
+    row = {"sha256": event.payload["sha256"], "seq": event.seq, "body": canonical_json(body)}
+    connection.execute(insert(documents), row)
+
+
+def document(connection: Connection, sha256: str) -> Document:
+    body = connection.execute(select(documents.c.body).filter_by(sha256=sha256)).scalar_one()
+    return dict(orjson.loads(body))
+
+
+def last_change(connection: Connection) -> int:
+    """The position of the newest event that could change how a decision is reviewed."""
+    newest = [select(func.max(table.c.seq)) for table in (passport_changes, policies)]
+    return max(connection.scalar(query) or 0 for query in newest)

@@ -1,0 +1,93 @@
+"""Small files and locks that several processes share, and that must outlast a crash."""
+
+import fcntl
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+from weakref import WeakSet
+
+import orjson
+
+from medledger.schemas.canonical import Document, parse_json
+from medledger.schemas.refusals import InvalidError, RefusalError
+
+_held: WeakSet[IO[bytes]] = WeakSet()
+
+
+def lock(path: Path, *, wait: bool = False) -> IO[bytes] | None:
+    """Held until the file is closed, or its process ends. None if another holds it."""
+    file = path.open("ab", buffering=0)
+    _held.add(file)
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except BlockingIOError:
+        file.close()
+        return None
+    return file
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    file = lock(path, wait=True)
+    assert file is not None
+    with file:
+        yield
+
+
+def save(path: Path, data: bytes) -> None:
+    """The old content or the new, never a mix."""
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        with open(draft, "xb", opener=private) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def save_state(path: Path, state: Document) -> None:
+    save(path, orjson.dumps(state))
+
+
+def load_state(path: Path) -> Document:
+    try:
+        return dict(orjson.loads(path.read_bytes()))
+    except FileNotFoundError:
+        return {}
+
+
+def read_document(source: Document | str | os.PathLike[str]) -> Any:
+    """A JSON file; or a copy of a document, so that its owner cannot change it afterwards."""
+    if isinstance(source, dict):
+        return parse_json(orjson.dumps(source))
+    try:
+        return parse_json(Path(source).read_bytes())
+    except RefusalError as error:
+        raise InvalidError(str(error), field=str(source)) from None
+
+
+def private(name: str, flags: int) -> int:
+    return os.open(name, flags, 0o600)
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _let_go() -> None:
+    """A forked child shares its parent's locks, and would keep them after the parent died."""
+    for file in list(_held):
+        file.close()
+
+
+os.register_at_fork(after_in_child=_let_go)

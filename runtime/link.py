@@ -1,0 +1,127 @@
+"""A host's way to its ledger. It takes the ledger's word for nothing that a proof can show."""
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import orjson
+
+from medledger.ledger.proofs import ProofError, decode_b64
+from medledger.ledger.proofs.entry import Entry, payload_of
+from medledger.ledger.proofs.note import Checkpoint, VerifierKey
+from medledger.ledger.proofs.receipt import check_receipt
+from medledger.ledger.proofs.tree import check_consistency
+from medledger.runtime import disk
+from medledger.schemas.canonical import Document
+from medledger.schemas.events import RECEIPT
+from medledger.schemas.refusals import InvalidError, RefusalError, RefusedError, UnavailableError
+
+if TYPE_CHECKING:
+    import httpx
+
+
+class Ledger:
+    """Where a gate ships to. `key` is the ledger's verifier key, or a file that holds it."""
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        key: str | os.PathLike[str],
+        token: str | None = None,
+        transport: "httpx.BaseTransport | None" = None,
+    ) -> None:
+        import httpx  # slow to import, and a host that only evaluates does without
+
+        self.key = read_verifier_key(os.fspath(key), "key")
+        token = (token or os.environ.get("MEDLEDGER_TOKEN", "")).strip()
+        if not (token and token.isascii() and token.isprintable()):
+            raise InvalidError(
+                "a host's token is needed, here or in MEDLEDGER_TOKEN", field="token"
+            )
+        headers = {"Authorization": f"Bearer {token}"}
+        self._connect = partial(
+            httpx.Client, base_url=url, headers=headers, timeout=30, transport=transport
+        )
+        self._client, self._pid = self._connect(), os.getpid()
+
+    def get(self, path: str, **query: Any) -> Document:
+        return self._ask("GET", path, params=query)
+
+    def post(self, path: str, body: Document | bytes) -> Document:
+        return self._ask(
+            "POST", path, content=body if isinstance(body, bytes) else orjson.dumps(body)
+        )
+
+    def open_receipt(self, answer: Document, memory: Path) -> tuple[Entry, Document, Checkpoint]:
+        """Check an answer's receipt, and that its log extends the last that `memory` has seen."""
+        try:
+            RECEIPT.check(receipt := answer.get("receipt"))
+        except RefusalError as error:
+            raise ProofError(f"the ledger gave no receipt: {error}") from None
+        entry, head = check_receipt(receipt, self.key)  # type: ignore[arg-type]
+        self._follow(head, answer["receipt"]["proof"].split("\n\n", 1)[1], memory)
+        return entry, payload_of(answer["receipt"]["payload_line"].encode()), head
+
+    def _follow(self, head: Checkpoint, note: str, memory: Path) -> None:
+        kept = disk.load_state(memory).get("checkpoint")
+        last = Checkpoint.open(kept, self.key) if kept else head
+        old, new = sorted([last, head], key=lambda one: one.size)
+        try:
+            proof = []
+            if old.size != new.size:
+                proof = self.get("/v1/consistency", **{"from": old.size, "to": new.size})["proof"]
+            check_consistency(old.size, old.root, new.size, new.root, list(map(decode_b64, proof)))
+        except (ProofError, RefusedError) as error:
+            if isinstance(error, RefusedError) and error.problem()["status"] != 422:
+                raise
+            evidence = memory.with_name("ledger-fork.state")
+            disk.save_state(evidence, {"seen_before": kept, "seen_now": note})
+            reason = (
+                f"the ledger contradicts what it signed before; {evidence} holds both checkpoints"
+            )
+            raise ProofError(reason) from None
+        if not kept or head.size > last.size:
+            disk.save_state(memory, {"checkpoint": note})
+
+    def _ask(self, method: str, path: str, **request: Any) -> Document:
+        if self._pid != os.getpid():  # a forked child must not share its parent's sockets
+            self._client, self._pid = self._connect(), os.getpid()
+        return ask(self._client, method, path, **request)
+
+
+def send(client: "httpx.Client", method: str, path: str, **request: Any) -> bytes:
+    """The body of a successful answer. Anything else is raised as a refusal."""
+    import httpx
+
+    try:
+        response = client.request(method, path, **request)
+    except httpx.HTTPError as error:
+        cause = str(error) or type(error).__name__
+        raise UnavailableError(f"{client.base_url} cannot be reached: {cause}") from None
+    if response.is_success:
+        return response.content
+    if response.headers.get("content-type") == "application/problem+json":
+        raise RefusedError(_parse(client, response.content))
+    raise UnavailableError(f"{response.url} answered HTTP {response.status_code}")
+
+
+def ask(client: "httpx.Client", method: str, path: str, **request: Any) -> Document:
+    return _parse(client, send(client, method, path, **request))
+
+
+def read_verifier_key(given: str, field: str) -> VerifierKey:
+    """`given` is a key, or the path of a file that holds one."""
+    is_key = given.count("+") >= 2 and not os.path.isfile(given)  # noqa: PTH113 - takes any length
+    try:
+        return VerifierKey.parse(given if is_key else Path(given).read_text("utf-8-sig", "replace"))
+    except ProofError as error:
+        raise InvalidError(str(error), field=field) from None
+
+
+def _parse(client: "httpx.Client", content: bytes) -> Document:
+    try:
+        return dict(orjson.loads(content))
+    except (ValueError, TypeError):
+        raise UnavailableError(f"{client.base_url} does not answer as a ledger") from None

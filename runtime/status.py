@@ -1,0 +1,88 @@
+"""`runtime.signature_valid`: the passport's signature, and the ledger's word on the passport."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from medledger.ledger.proofs import ProofError
+from medledger.runtime import disk
+from medledger.runtime.link import Ledger
+from medledger.schemas.canonical import Document
+from medledger.schemas.refusals import RefusedError
+from medledger.standards.instants import Instant
+from medledger.standards.passport import (
+    is_signed_by,
+    parse_public_key,
+    passport_sha256,
+    signed_bytes,
+)
+
+
+class Standing:
+    """What is known is kept on disk, so that a withdrawal outlasts an outage and a restart."""
+
+    def __init__(
+        self, passport: Document, issuer_keys: Sequence[str], log_dir: Path, max_age: int | None
+    ) -> None:
+        self.sha256 = passport_sha256(passport)
+        keys = [parse_public_key(key, "issuer_keys") for key in issuer_keys]
+        signed = signed_bytes(passport), passport["signature"]
+        self._is_signed = any(is_signed_by(*signed, key) for key in keys) if keys else None
+        self._max_age = max_age
+        self._log_dir = log_dir
+        self._file = log_dir / f"passport-{self.sha256}.state"
+        self._known = disk.load_state(self._file)
+
+    def verdict(self, now: Instant) -> tuple[bool | None, str]:
+        """The value, and its grounds."""
+        known = self._known
+        if self._is_signed is False:
+            return False, "not signed by a pinned issuer key"
+        if known.get("withdrawn"):
+            return False, f"withdrawn, as of entry {known['seq']}"
+        if self._is_signed is None:
+            return None, "no issuer key is pinned"
+        if self._max_age is None:
+            return True, "signed; no ledger is followed"
+        if not known or not 0 <= now - known["checked"] <= self._max_age:
+            return None, "signed; its status at the ledger is not known, or is too old"
+        return True, "signed, and not withdrawn"
+
+    def refresh(self, ledger: Ledger, now: Instant) -> None:
+        self._learn(disk.load_state(self._file))  # another worker may know more
+        try:
+            answer = ledger.get(f"/v1/passports/{self.sha256}")
+        except RefusedError as refusal:
+            if refusal.problem()["status"] == 404:
+                return
+            raise
+        news = {
+            "withdrawn": answer["withdrawn"],
+            "seq": answer["history"][-1]["seq"],
+            "checked": now,
+        }
+        if news["withdrawn"]:
+            self._learn(news)  # even if the disk turns out to be full
+        elif self._known.get("withdrawn"):
+            self._prove_reinstated(ledger, answer["history"])
+        with disk.locked(self._log_dir / ".status.lock"):
+            if disk.load_state(self._file).get("seq", -1) <= news["seq"]:
+                disk.save_state(self._file, news)
+            self._learn(disk.load_state(self._file))
+
+    def _learn(self, news: Document) -> None:
+        if news.get("seq", -1) >= self._known.get("seq", -1):
+            self._known = news
+
+    def _prove_reinstated(self, ledger: Ledger, history: list[Document]) -> None:
+        """A ledger that has merely forgotten the withdrawal, as after a restore, lifts nothing."""
+        seq = max((c["seq"] for c in history if c["event"] == "passport.reinstated"), default=-1)
+        if seq > self._known["seq"]:
+            answer = ledger.get(f"/v1/entries/{seq}")
+            entry, payload, _ = ledger.open_receipt(answer, self._log_dir / "ledger.state")
+            if (entry.seq, entry.type, payload["sha256"]) == (
+                seq,
+                "passport.reinstated",
+                self.sha256,
+            ):
+                return
+        raise ProofError("the ledger calls a withdrawn passport good, and shows no reinstatement")

@@ -1,0 +1,18 @@
+"""Telling what a document is meant to be, even if it is not a valid one."""
+
+from typing import Any
+
+# Members of which any one gives a kind away.
+_TELLING = {
+    "passport": {"passport_version", "computed", "subject"},
+    "policy": {"schema_version", "rules", "default_action"},
+    "decision": {"decision", "action", "effective_action"},
+    "evaluation": {"task", "dimensions", "composite"},
+}
+
+
+def kind_of(document: Any) -> str | None:
+    members = document if isinstance(document, dict) else {}
+    return next(
+        (kind for kind, telling in _TELLING.items() if not telling.isdisjoint(members)), None
+    )

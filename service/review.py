@@ -1,0 +1,108 @@
+"""Reviewing decisions against what the ledger knows, outside the write lock wherever that is sound.
+
+A review must reflect the log as it stands where the decision is appended, or an auditor could not
+repeat it. So one made from memory is kept only if no passport or policy has changed meanwhile.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Connection
+
+from medledger.ledger.clock import Clock
+from medledger.ledger.events import Drafts
+from medledger.projections.documents import last_change
+from medledger.projections.passports import known_passports
+from medledger.projections.policies import known_policies
+from medledger.schemas.canonical import Document
+from medledger.service.writer import Writer
+from medledger.standards.decision import CLOCK_LEAD, Reviewer, names_in
+from medledger.standards.findings import Finding
+from medledger.standards.instants import Instant
+
+_REVIEWERS_REMEMBERED = 2000
+
+
+@dataclass
+class _Known:
+    version: int
+    reviewers: dict[tuple[Any, ...], Reviewer] = field(default_factory=dict)
+
+    def load(self, connection: Connection, names: tuple[Any, ...]) -> Reviewer:
+        if names not in self.reviewers:
+            passport_sha256, policy_sha256, passport_id, policy, version = names
+            passport = (
+                {"sha256": passport_sha256} if passport_sha256 else {"passport_id": passport_id}
+            )
+            named = (
+                {"sha256": policy_sha256} if policy_sha256 else {"name": policy, "version": version}
+            )
+            found = known_passports(connection, **passport), known_policies(connection, **named)
+            if len(self.reviewers) >= _REVIEWERS_REMEMBERED:
+                self.reviewers.clear()
+            self.reviewers[names] = Reviewer(names, *found)
+        return self.reviewers[names]
+
+
+class Memory:
+    """One process's reviewers. It is filled under the lock, and only read outside it."""
+
+    def __init__(self, clock: Clock) -> None:
+        self.clock = clock
+        self.known = _Known(-1)
+
+
+class Reviewed:
+    """Decisions on their way to the log. `extra` holds findings that were made before, by index."""
+
+    def __init__(
+        self,
+        memory: Memory,
+        payloads: Sequence[Document],
+        envelopes: Sequence[bytes],
+        parsed: Sequence[Document | None],
+        times: Sequence[Instant],
+        extra: dict[int, list[Finding]] | None = None,
+    ) -> None:
+        self._memory, self._extra = memory, extra or {}
+        self.payloads, self._envelopes, self._parsed, self._times = (
+            payloads,
+            envelopes,
+            parsed,
+            times,
+        )
+        known, now = memory.known, memory.clock.now()
+        self._version = None
+        # A finding on a host's clock quotes the entry's time, which is not known yet.
+        if max(times) - now < CLOCK_LEAD // 2 and self._review(known.reviewers.get, now):
+            self._version = known.version
+
+    def drafts(self, writer: Writer) -> Drafts:
+        """Under the lock. It may still refuse, so call it before appending anything."""
+        version, now = writer.state.ask(last_change), writer.turn.now
+        if version != self._version or max(self._times) - now > CLOCK_LEAD:
+            known = self._memory.known
+            if known.version != version or version >= writer.turn.first:
+                known = _Known(version)
+            self._review(partial(known.load, writer.connection), now)
+            self._version = None
+            if version < writer.turn.first:  # or it would remember what may yet be undone
+                self._memory.known = known
+        return self._drafts
+
+    def _review(self, find: Callable[[tuple[Any, ...]], Reviewer | None], now: Instant) -> bool:
+        for payload, envelope, ts in zip(self.payloads, self._parsed, self._times, strict=True):
+            if (reviewer := find(names_in(payload))) is None:
+                return False
+            reviewer.review(payload, envelope, ts, now)
+        for at, findings in self._extra.items():
+            self.payloads[at]["findings"] += findings
+        self._drafts = Drafts("decision.recorded", self.payloads, self._envelopes)
+        return True
+
+
+def findings_in(payloads: Sequence[Document], first: int) -> list[Document]:
+    flawed = [(seq, p["findings"]) for seq, p in enumerate(payloads, first) if p["findings"]]
+    return [{"seq": seq, **found} for seq, findings in flawed for found in findings]

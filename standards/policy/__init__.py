@@ -1,0 +1,1 @@
+"""The Trust Runtime policy language, v0.3: one evaluator, for hosts, the ledger and auditors."""

@@ -1,0 +1,212 @@
+"""A policy's conditions, each turned once into a function (section 3.4).
+
+A test takes the three namespaces, and a list to which it adds every path that it could not read.
+None stands for both a missing path and a null, which the specification treats alike.
+"""
+
+import operator
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+from medledger.schemas.canonical import Document
+from medledger.schemas.policy import AGES, COMPARISONS, DURATION
+from medledger.standards.instants import DAY, HOUR, MINUTE, SECOND, parse_instant
+from medledger.standards.policy.bands import is_number, verdict
+
+Test: TypeAlias = Callable[[Document, list[str]], bool]
+_Read: TypeAlias = Callable[[Document], Any]
+
+_ORDER = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_PLAIN: dict[str, Callable[[Any, Any], Any]] = {**_ORDER, "==": operator.eq, "!=": operator.ne}
+_UNITS = (7 * DAY, DAY, HOUR, MINUTE, SECOND)
+
+
+def compile_condition(condition: Document) -> Test:
+    if "not" in condition:
+        inner = compile_condition(condition["not"])
+        return lambda spaces, unresolved: not inner(spaces, unresolved)
+    if "all" in condition or "any" in condition:
+        is_all = "all" in condition
+        return _joined(list(map(compile_condition, condition["all" if is_all else "any"])), is_all)
+    op = condition["op"]
+    if op == "exists":
+        read, wanted = _reader(condition["path"]), condition.get("value") is not False
+        return lambda spaces, _: (read(spaces) is not None) is wanted
+    if op in AGES:
+        return _age(condition)
+    if op == "within_envelope":
+        return _within_envelope(condition)
+    if op not in COMPARISONS:
+        raise ValueError(f"{op!r} is not an operator of the policy language")
+    general = _comparison(condition) if op in _PLAIN else _membership(condition)
+    return _with_shortcut(condition, general)
+
+
+def leaves(condition: Any) -> Iterator[Document]:
+    """Takes a condition that has not been validated, too."""
+    if isinstance(condition, list):
+        for item in condition:
+            yield from leaves(item)
+    elif isinstance(condition, dict):
+        if "op" in condition:
+            yield condition
+        yield from leaves([condition.get(joiner) for joiner in ("all", "any", "not")])
+
+
+def parse_duration(text: Any) -> int | None:
+    match = re.fullmatch(DURATION, text) if isinstance(text, str) and len(text) < 4000 else None
+    if match is None:
+        return None
+    return sum(int(count or 0) * unit for count, unit in zip(match.groups(), _UNITS, strict=True))
+
+
+def _joined(tests: list[Test], is_all: bool) -> Test:
+    """Never short-circuits, so that `unresolved` holds all that the policy reached for."""
+
+    def test(spaces: Document, unresolved: list[str]) -> bool:
+        result = is_all
+        for one in tests:
+            if one(spaces, unresolved) is not is_all:
+                result = not is_all
+        return result
+
+    return test
+
+
+def _reader(path: str) -> _Read:
+    steps = [(s, int(s) if re.fullmatch("[0-9]{1,18}", s) else None) for s in path.split(".")]
+
+    def read(value: Any) -> Any:
+        for name, index in steps:
+            if isinstance(value, dict):
+                value = value.get(name)
+            elif index is not None and isinstance(value, list) and index < len(value):
+                value = value[index]
+            else:
+                return None
+        return value
+
+    return read
+
+
+def _right_side(leaf: Document) -> tuple[_Read, str]:
+    """How to read it, and the path to blame if it cannot be used."""
+    if "ref" in leaf:
+        return _reader(leaf["ref"]), leaf["ref"]
+    value = leaf.get("value")
+    return lambda _: value, leaf["path"]
+
+
+def _with_shortcut(leaf: Document, general: Test) -> Test:
+    """Most leaves hold a top-level field against a literal of its own type, and need no more."""
+    root, _, name = leaf["path"].partition(".")
+    op = leaf["op"]
+    value: Any = leaf.get("value")
+    if "." in name or "ref" in leaf or "as" in leaf or root not in ("inference", "runtime"):
+        return general
+    kind: Any = str if isinstance(value, str | list) else bool if isinstance(value, bool) else float
+    compare: Callable[[Any, Any], bool]
+    if op in _PLAIN and (
+        isinstance(value, str) or is_number(value) or (kind is bool and op not in _ORDER)
+    ):
+        compare = _PLAIN[op]
+    elif op not in _PLAIN and isinstance(value, list):
+        value = frozenset(member for member in value if isinstance(member, str))
+        compare = (
+            (lambda one, many: one in many) if op == "in" else lambda one, many: one not in many
+        )
+    else:
+        return general
+
+    def test(spaces: Document, unresolved: list[str]) -> bool:
+        left = spaces[root].get(name)
+        if type(left) is kind and (kind is not float or -1e308 < left < 1e308):
+            return compare(left, value)
+        return general(spaces, unresolved)
+
+    return test
+
+
+def _comparison(leaf: Document) -> Test:
+    path, op, as_instants = leaf["path"], leaf["op"], leaf.get("as") == "timestamp"
+    read_left, (read_right, right_path) = _reader(path), _right_side(leaf)
+    order = _ORDER.get(op)
+
+    def test(spaces: Document, unresolved: list[str]) -> bool:
+        left, right = read_left(spaces), read_right(spaces)
+        if as_instants:
+            left, right = parse_instant(left), parse_instant(right)
+        if left is None or right is None:
+            unresolved += [path] * (left is None) + [right_path] * (right is None)
+            return False
+        if order is None:
+            return _same(left, right) is (op == "==")
+        if (is_number(left) and is_number(right)) or (
+            isinstance(left, str) and isinstance(right, str)
+        ):
+            return bool(order(left, right))
+        unresolved.append(path)
+        return False
+
+    return test
+
+
+def _membership(leaf: Document) -> Test:
+    """Fails closed: what cannot be read is not a member, so `not_in` fires."""
+    path, wanted, as_instants = leaf["path"], leaf["op"] == "in", leaf.get("as") == "timestamp"
+    read_left, (read_right, right_path) = _reader(path), _right_side(leaf)
+
+    def test(spaces: Document, unresolved: list[str]) -> bool:
+        left, right = read_left(spaces), read_right(spaces)
+        members = [] if right is None else right if isinstance(right, list) else [right]
+        if as_instants:
+            left, members = parse_instant(left), list(map(parse_instant, members))
+        if left is None:
+            unresolved.append(path)
+        if (right is None and "ref" in leaf) or (as_instants and None in members):
+            unresolved.append(right_path)
+        return (left is not None and any(_same(left, member) for member in members)) is wanted
+
+    return test
+
+
+def _same(left: Any, right: Any) -> bool:
+    """Equality of JSON values. Python's own holds that true is 1."""
+    if isinstance(left, str):
+        return isinstance(right, str) and left == right
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(_same, left, right))
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(_same(left[key], right[key]) for key in left)
+    if is_number(left) and is_number(right):
+        return bool(left == right)
+    return left is right and (left is None or isinstance(left, bool))
+
+
+def _age(leaf: Document) -> Test:
+    path, read, span = leaf["path"], _reader(leaf["path"]), parse_duration(leaf.get("value"))
+    is_older = leaf["op"] == "older_than"
+
+    def test(spaces: Document, unresolved: list[str]) -> bool:
+        then, now = parse_instant(read(spaces)), parse_instant(spaces["runtime"]["now"])
+        if then is None or span is None or now is None:
+            unresolved += [path] * (then is None or span is None) + ["runtime.now"] * (now is None)
+            return False
+        return now - then > span if is_older else now - then < span
+
+    return test
+
+
+def _within_envelope(leaf: Document) -> Test:
+    path, wanted = leaf["path"], leaf.get("value", "within")
+    read_site, (read_bands, bands_path) = _reader(path), _right_side(leaf)
+
+    def test(spaces: Document, unresolved: list[str]) -> bool:
+        found = verdict(read_site(spaces), read_bands(spaces))
+        if found is None:
+            unresolved += [path, bands_path]
+            return False
+        return wanted in (found, found.partition(":")[0])
+
+    return test

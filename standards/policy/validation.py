@@ -1,0 +1,149 @@
+"""What makes a policy invalid (sections 2.2, 3.6 and 8), and what makes a valid one suspect."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from medledger.schemas.canonical import Document, canonical_json
+from medledger.schemas.decision import LABEL
+from medledger.schemas.limits import BodyGauge
+from medledger.schemas.policy import AGES, ORDERINGS, POLICIES
+from medledger.schemas.refusals import InvalidError
+from medledger.schemas.validation import Schema
+from medledger.standards.findings import Finding, finding
+from medledger.standards.policy.conditions import compile_condition, leaves, parse_duration
+
+_LABEL = Schema("Label", LABEL)
+_SIGNATURE = "runtime.signature_valid"
+_LOOKS_DATED = re.compile(
+    r"^\d{4}-\d\d-\d\d|^runtime\.now$|^\w+\.(.*[._])?(utc|ts|date|timestamp)$"
+)
+
+
+def validate_policy(policy: Any) -> list[Finding]:
+    """Raise InvalidError, naming the field, unless the policy is valid. Returns its warnings."""
+    if not isinstance(policy, dict):
+        raise InvalidError("a policy is a JSON object")
+    BodyGauge().feed(canonical_json(policy))
+    version = policy.get("schema_version")
+    if not isinstance(version, str) or version not in POLICIES:
+        reason = f"{str(version)[:80]!r} is not a known version: {', '.join(POLICIES)}"
+        raise InvalidError(reason, field="schema_version")
+    _check_durations(policy.get("rules"))
+    POLICIES[version].check(policy)
+    for name in "policy", "policy_version":  # every decision repeats these
+        _LABEL.check(policy[name], name)
+    if policy["example"] and "EXAMPLE" not in policy["author"]:
+        raise InvalidError("an example's author must hold the word EXAMPLE", field="author")
+    for at, rule in enumerate(policy["rules"]):
+        _LABEL.check(rule["id"], f"rules[{at}].id")
+        asked = [path for path in _paths(rule["when"]) if path.startswith("inference.")]
+        if asked and policy.get("binding_time") == "procurement":
+            reason = f"a procurement policy is asked before any inference, so it has no {asked[0]}"
+            raise InvalidError(reason, field=f"rules[{at}].when")
+    return list(_warnings(policy["rules"]))
+
+
+def _check_durations(rules: Any) -> None:
+    for at, rule in enumerate(rules if isinstance(rules, list) else ()):
+        for leaf in leaves(rule.get("when") if isinstance(rule, dict) else None):
+            if leaf["op"] in AGES and "value" in leaf and parse_duration(leaf["value"]) is None:
+                raise InvalidError(
+                    f"{str(leaf['value'])[:40]!r} is not a duration of whole weeks, days, hours,"
+                    " minutes or seconds. Months have no fixed length: for P3M write P90D",
+                    field=f"rules[{at}].when",
+                )
+
+
+def _paths(condition: Document) -> list[str]:
+    return [leaf[side] for leaf in leaves(condition) for side in ("path", "ref") if side in leaf]
+
+
+def _warnings(rules: list[Document]) -> Iterator[Finding]:
+    for rule_id, count in Counter(rule["id"] for rule in rules).items():
+        if count > 1:
+            detail = f"{count} rules are named {rule_id}, so a decision cannot say which one fired"
+            yield finding("duplicate_rule_id", detail)
+    yield from _unreachable(rules)
+    every_leaf = [leaf for rule in rules for leaf in leaves(rule["when"])]
+    checked = {leaf["path"] for leaf in every_leaf if leaf["op"] == "exists"}
+    for rule in rules:
+        for leaf in leaves(rule["when"]):
+            yield from _leaf_warnings(rule, leaf, checked)
+        if _SIGNATURE not in checked and _lets_null_through(rule):
+            advice = f"also test {_SIGNATURE} with `exists`, or use `not_in [true]`"
+            detail = f"rule {rule['id']} lets an unknown signature through: {advice}"
+            yield finding("null_signature_passes", detail)
+
+
+def _leaf_warnings(rule: Document, leaf: Document, checked: set[str]) -> Iterator[Finding]:
+    path, op = leaf["path"], leaf["op"]
+    sides = [side for side in (path, leaf.get("ref"), leaf.get("value")) if isinstance(side, str)]
+    if op in ORDERINGS and "as" not in leaf and any(map(_LOOKS_DATED.search, sides)):
+        detail = f'rule {rule["id"]} compares {path} as text: add "as": "timestamp"'
+        yield finding("date_without_as", detail)
+    # A leaf that cannot read its path is false, which is safe only where false holds a model back.
+    if op in (*ORDERINGS, *AGES, "within_envelope") and _holds_back_if_true(rule, leaf):
+        needed = [leaf["ref"], path] if op == "within_envelope" else _paths(leaf)
+        if absent := [p for p in needed if p not in checked and not p.startswith("runtime.")]:
+            detail = f"rule {rule['id']} does not fire if {absent[0]} is missing: add an `exists`"
+            yield finding("fails_open", detail)
+
+
+def _holds_back_if_true(rule: Document, leaf: Document) -> bool:
+    def negated(condition: Document) -> bool:
+        if "not" in condition:
+            return not negated(condition["not"])
+        parts = condition.get("all") or condition.get("any") or ()
+        return any(negated(part) for part in parts if any(one is leaf for one in leaves(part)))
+
+    return negated(rule["when"]) == (rule["then"] in ("allow", "log_only"))
+
+
+def _lets_null_through(rule: Document) -> bool:
+    """Whether a leaf answers for null as it does for true, though not as it does for false."""
+    for leaf in leaves(rule["when"]):
+        if leaf["path"] == _SIGNATURE and "ref" not in leaf:
+            test = compile_condition(leaf)
+            valid, invalid, unknown = (
+                test({"runtime": {"signature_valid": value, "now": ""}}, [])
+                for value in (True, False, None)
+            )
+            if unknown == valid != invalid:
+                return True
+    return False
+
+
+def _unreachable(rules: list[Document]) -> Iterator[Finding]:
+    for at, rule in enumerate(rules):
+        if _implies(rule["when"], {"any": []}):
+            yield finding("unreachable_rule", f"rule {rule['id']} can never match")
+        # Looking only so far back keeps a very long policy quick to check.
+        for earlier in rules[max(0, at - 200) : at]:
+            if _implies(rule["when"], earlier["when"]):
+                detail = f"rule {rule['id']} can never fire: {earlier['id']} matches first"
+                yield finding("unreachable_rule", detail)
+                break
+
+
+def _implies(this: Document, that: Document) -> bool:
+    """Whether `that` holds whenever `this` does, as far as their forms show."""
+    if "any" in this:
+        return all(_implies(part, that) for part in this["any"])
+    if "all" in that:
+        return all(_implies(this, part) for part in that["all"])
+    if "all" in this and any(_implies(part, that) for part in this["all"] if "op" in part):
+        return True
+    if "any" in that:
+        return any(_implies(this, part) for part in that["any"])
+    return canonical_json(this) == canonical_json(that) or _is_tighter(this, that)
+
+
+def _is_tighter(this: Document, that: Document) -> bool:
+    ops, values = [c.get("op", " ") for c in (this, that)], [c.get("value") for c in (this, that)]
+    alike = this.get("path") == that.get("path") and ops[0][0] == ops[1][0] and ops[0] in ORDERINGS
+    if not alike or "as" in this or "as" in that or not {type(v) for v in values} <= {int, float}:
+        return False
+    low, high = values if ops[0][0] == "<" else values[::-1]
+    return bool(low < high or (low == high and ops[1].endswith("=")))  # type: ignore[operator]
