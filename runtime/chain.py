@@ -123,17 +123,15 @@ class Chain:
         line, entry_hash = seal_line({**body, "position": self.position, "prev_hash": self.head})
         row = b"%d %s\n" % (self.position, envelope) if envelope else b""
         try:
-            for file, data in (self._envelopes, row), (self._lines, line):
-                if data:
-                    file.write(data)
-                    if sync:
-                        file.sync()
+            self._envelopes.write(row)
+            self._lines.write(line)
+            if sync:  # not the envelope: a second sync would double the wait
+                self._lines.sync()
         except OSError:
             self._lines.undo()
             self._envelopes.undo()
             raise
-        if row:
-            self._envelopes.keep(len(row))
+        self._envelopes.keep(len(row))
         self._lines.keep(len(line))
         self.position, self.head = self.position + 1, entry_hash
         self.is_closed = body["event"] == "closed"
@@ -142,11 +140,16 @@ class Chain:
 
     def sync(self) -> int:
         """Returns how many lines are on disk."""
-        if self.durable < self.position:
-            self._envelopes.sync()
-            self._lines.sync()
-            self.durable = self.position
+        self._envelopes.sync()
+        self._lines.sync()
+        self.durable = self.position
         return self.durable
+
+    def sync_envelopes(self) -> None:
+        """Needs no lock: it opens the file afresh."""
+        for segment in segments(self.folder)[-1:]:
+            with segment.with_suffix(".envelopes").open("rb") as file:
+                _sync(file.fileno())
 
     def release(self) -> None:
         for file in self._lines, self._envelopes, self._held:

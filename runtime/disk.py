@@ -37,8 +37,8 @@ def locked(path: Path) -> Iterator[None]:
         yield
 
 
-def save(path: Path, data: bytes) -> None:
-    """The old content or the new, never a mix."""
+def save(path: Path, data: bytes, *, may_lag: bool = False) -> None:
+    """After a crash: the new content, or if it `may_lag`, perhaps the old. Never a mix."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
         with open(draft, "xb", opener=private) as file:
@@ -48,11 +48,12 @@ def save(path: Path, data: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-    sync_folder(path.parent)
+    if not may_lag:
+        sync_folder(path.parent)
 
 
-def save_state(path: Path, state: Document) -> None:
-    save(path, orjson.dumps(state))
+def save_state(path: Path, state: Document, *, may_lag: bool = False) -> None:
+    save(path, orjson.dumps(state), may_lag=may_lag)
 
 
 def load_state(path: Path) -> Document:

@@ -67,7 +67,7 @@ class Gate:
         self._max_age, self._heartbeat = _check_terms(
             ledger, status_max_age, heartbeat, share_envelopes
         )
-        self._rules, self._passport_id = Rules(policy), passport_id(self._passport)
+        self._rules, self._passport_id = Rules(policy, self._passport), passport_id(self._passport)
         self._share, self._ledger, self._clock = share_envelopes, ledger, clock or Clock()
         self._keep, self._background = parse_span(keep), background
         self._log_dir = Path(log_dir).absolute()

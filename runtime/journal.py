@@ -46,7 +46,9 @@ class Journal:
             if self._gap:
                 with suppress(OSError):  # what is logged already must still be shipped
                     self._current(now)
-            return chain.folder, chain.sync()
+            durable = chain.sync() if chain.durable < chain.position else chain.durable
+        chain.sync_envelopes()
+        return chain.folder, durable
 
     def abandon(self) -> None:
         """Leave the chain as it is, for the shipper. The next line begins another."""
@@ -61,8 +63,8 @@ class Journal:
             try:
                 if not self._is_closed and (self._chain or self._gap):
                     chain = self._current(now)
+                    chain.append({"event": "closed", "clean": True}, b"", now, sync=False)
                     chain.sync()
-                    chain.append({"event": "closed", "clean": True}, b"", now)
             finally:
                 if self._chain:
                     self._chain.release()

@@ -83,7 +83,7 @@ class Ledger:
             )
             raise ProofError(reason) from None
         if not kept or head.size > last.size:
-            disk.save_state(memory, {"checkpoint": note})
+            disk.save_state(memory, {"checkpoint": note}, may_lag=True)
 
     def _ask(self, method: str, path: str, **request: Any) -> Document:
         if self._pid != os.getpid():  # a forked child must not share its parent's sockets

@@ -56,7 +56,7 @@ class Shipper:
             run = self._sign(folder, reader, span, state["previous_run"])
             if state == (state := self._deliver(run, reader, durable)):
                 raise ProofError("the ledger neither takes a run nor says where the chain ends")
-            disk.save_state(folder / _STATE, state)
+            disk.save_state(folder / _STATE, state, may_lag=True)
         return not state.get("is_behind")
 
     def ship_abandoned(self, now: Instant) -> None:

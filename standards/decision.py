@@ -71,6 +71,8 @@ class Reviewer:
         self._passport_sha256, self._policy_sha256, passport_id, *_ = names
         self._has_passport = bool(self._passport_sha256 or passport_id)
         self._passports, self._policies = passports, policies
+        is_plain = len(passports) == len(policies) == 1
+        self._bound = Rules(policies[0].rules.policy, passports[0].document) if is_plain else None
         self._untroubled = passports[0].untroubled if len(passports) == 1 else range(0)
 
     def review(
@@ -93,7 +95,7 @@ class Reviewer:
                 detail = "no rule of its policy gives this rule, action and mode"
                 findings.append(finding("contradicts_policy", detail))
         else:
-            replay = _replay(policy.rules, passport, envelope, payload, findings)
+            replay = _replay(self._bound or policy.rules, passport, envelope, payload, findings)
         if passport and not self._passport_sha256:
             replay = replay | {"passport_sha256": passport.sha256}
         if policy and not self._policy_sha256:

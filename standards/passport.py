@@ -51,15 +51,15 @@ def passport_sha256(passport: Document) -> str:
 
 def passport_id(passport: Document) -> str | None:
     """The id by which decisions name a passport (Trust Runtime section 5). A re-issue keeps it."""
-    if explicit := _text(passport, "passport_id"):
+    explicit, subject = passport.get("passport_id"), passport.get("subject")
+    if isinstance(explicit, str) and explicit:
         return explicit
-    subject = passport.get("subject")
-    model = _text(subject, "model_id")
-    if model and (behaviour := _text(subject, "behaviour_version")):
+    if not (model := _text(subject, "model_id")):
+        return None
+    if behaviour := _text(subject, "behaviour_version"):
         return f"{model}@bv:{behaviour}"
-    if model and (fingerprint := _text(subject, "code_fingerprint")):
-        return f"{model}@{fingerprint}"
-    return model
+    fingerprint = _text(subject, "code_fingerprint")
+    return f"{model}@{fingerprint}" if fingerprint else model
 
 
 def parse_public_key(text: str, field: str) -> bytes:

@@ -7,32 +7,39 @@ None stands for both a missing path and a null, which the specification treats a
 import operator
 import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 from medledger.schemas.canonical import Document
 from medledger.schemas.policy import AGES, COMPARISONS, DURATION
-from medledger.standards.instants import DAY, HOUR, MINUTE, SECOND, parse_instant
+from medledger.standards.instants import DAY, HOUR, MINUTE, SECOND, Instant, parse_instant
 from medledger.standards.policy.bands import is_number, verdict
 
 Test: TypeAlias = Callable[[Document, list[str]], bool]
 _Read: TypeAlias = Callable[[Document], Any]
 
 _ORDER = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_PLAIN: dict[str, Callable[[Any, Any], Any]] = {**_ORDER, "==": operator.eq, "!=": operator.ne}
+_PLAIN: dict[str, Callable[[Any, Any], bool]] = {**_ORDER, "==": operator.eq, "!=": operator.ne}
+_NAMESPACES = ("passport", "inference", "runtime")
+_parsed = lru_cache(256)(parse_instant)
 _UNITS = (7 * DAY, DAY, HOUR, MINUTE, SECOND)
 
 
-def compile_condition(condition: Document) -> Test:
+def compile_condition(condition: Document, passport: Document | None = None) -> Test:
+    """Given the passport that it will always be asked about, it answers for that beforehand."""
+    if passport is not None and all(map(_reads_passport_only, leaves(condition))):
+        lacking: list[str] = []
+        answer = compile_condition(condition)({"passport": passport}, lacking)
+        return lambda _, unresolved: unresolved.extend(lacking) or answer  # type: ignore[func-returns-value]
     if "not" in condition:
-        inner = compile_condition(condition["not"])
+        inner = compile_condition(condition["not"], passport)
         return lambda spaces, unresolved: not inner(spaces, unresolved)
     if "all" in condition or "any" in condition:
-        is_all = "all" in condition
-        return _joined(list(map(compile_condition, condition["all" if is_all else "any"])), is_all)
+        parts = condition["all" if "all" in condition else "any"]
+        return _joined([compile_condition(part, passport) for part in parts], "all" in condition)
     op = condition["op"]
     if op == "exists":
-        read, wanted = _reader(condition["path"]), condition.get("value") is not False
-        return lambda spaces, _: (read(spaces) is not None) is wanted
+        return _exists(condition)
     if op in AGES:
         return _age(condition)
     if op == "within_envelope":
@@ -61,25 +68,37 @@ def parse_duration(text: Any) -> int | None:
     return sum(int(count or 0) * unit for count, unit in zip(match.groups(), _UNITS, strict=True))
 
 
+def _reads_passport_only(leaf: Document) -> bool:
+    paths = [leaf[side] for side in ("path", "ref") if side in leaf]
+    return leaf["op"] not in AGES and all(path.startswith("passport.") for path in paths)
+
+
 def _joined(tests: list[Test], is_all: bool) -> Test:
     """Never short-circuits, so that `unresolved` holds all that the policy reached for."""
+    if len(tests) != 2:
+        join = all if is_all else any
+        return lambda spaces, unresolved: join([one(spaces, unresolved) for one in tests])
+    one, other = tests
+    if is_all:
+        return lambda spaces, unresolved: one(spaces, unresolved) & other(spaces, unresolved)
+    return lambda spaces, unresolved: one(spaces, unresolved) | other(spaces, unresolved)
 
-    def test(spaces: Document, unresolved: list[str]) -> bool:
-        result = is_all
-        for one in tests:
-            if one(spaces, unresolved) is not is_all:
-                result = not is_all
-        return result
 
-    return test
+def _top_level(path: str) -> tuple[str, str] | None:
+    """Most paths are a namespace and one name, and need no walk."""
+    root, _, name = path.partition(".")
+    return (root, name) if root in _NAMESPACES and name and "." not in name else None
 
 
 def _reader(path: str) -> _Read:
+    if place := _top_level(path):
+        root, member = place
+        return lambda spaces: spaces[root].get(member)
     steps = [(s, int(s) if re.fullmatch("[0-9]{1,18}", s) else None) for s in path.split(".")]
 
     def read(value: Any) -> Any:
         for name, index in steps:
-            if isinstance(value, dict):
+            if type(value) is dict or isinstance(value, dict):
                 value = value.get(name)
             elif index is not None and isinstance(value, list) and index < len(value):
                 value = value[index]
@@ -88,6 +107,19 @@ def _reader(path: str) -> _Read:
         return value
 
     return read
+
+
+def _exists(leaf: Document) -> Test:
+    read, wanted = _reader(leaf["path"]), leaf.get("value") is not False
+    if place := _top_level(leaf["path"]):
+        root, name = place
+        return lambda spaces, _: (spaces[root].get(name) is not None) is wanted
+    return lambda spaces, _: (read(spaces) is not None) is wanted
+
+
+def _instant(value: Any) -> Instant | None:
+    """A passport's dates come again and again, and `now` comes in every rule on time."""
+    return _parsed(value) if type(value) is str and len(value) < 64 else parse_instant(value)
 
 
 def _right_side(leaf: Document) -> tuple[_Read, str]:
@@ -100,52 +132,55 @@ def _right_side(leaf: Document) -> tuple[_Read, str]:
 
 def _with_shortcut(leaf: Document, general: Test) -> Test:
     """Most leaves hold a top-level field against a literal of its own type, and need no more."""
-    root, _, name = leaf["path"].partition(".")
-    op = leaf["op"]
+    op, place = leaf["op"], _top_level(leaf["path"])
+    if place is None or "ref" in leaf or "as" in leaf:
+        return general
+    (root, name), compare = place, _PLAIN.get(op)
     value: Any = leaf.get("value")
-    if "." in name or "ref" in leaf or "as" in leaf or root not in ("inference", "runtime"):
-        return general
-    kind: Any = str if isinstance(value, str | list) else bool if isinstance(value, bool) else float
-    compare: Callable[[Any, Any], bool]
-    if op in _PLAIN and (
-        isinstance(value, str) or is_number(value) or (kind is bool and op not in _ORDER)
-    ):
-        compare = _PLAIN[op]
-    elif op not in _PLAIN and isinstance(value, list):
-        value = frozenset(member for member in value if isinstance(member, str))
-        compare = (
-            (lambda one, many: one in many) if op == "in" else lambda one, many: one not in many
-        )
-    else:
-        return general
+    if compare and is_number(value):
 
-    def test(spaces: Document, unresolved: list[str]) -> bool:
+        def test(spaces: Document, unresolved: list[str]) -> bool:
+            left = spaces[root].get(name)
+            if type(left) is float and -1e308 < left < 1e308:
+                return compare(left, value)
+            return general(spaces, unresolved)
+
+        return test
+    if op in _ORDER:
+        return general
+    members = value if compare is None and isinstance(value, list) else [value]
+    simple = frozenset(member for member in members if isinstance(member, str | bool))
+    wanted = op in ("==", "in")
+
+    def is_among(spaces: Document, unresolved: list[str]) -> bool:
         left = spaces[root].get(name)
-        if type(left) is kind and (kind is not float or -1e308 < left < 1e308):
-            return compare(left, value)
+        if type(left) is str or type(left) is bool:
+            return (left in simple) is wanted
         return general(spaces, unresolved)
 
-    return test
+    return general if value is None else is_among
 
 
 def _comparison(leaf: Document) -> Test:
     path, op, as_instants = leaf["path"], leaf["op"], leaf.get("as") == "timestamp"
     read_left, (read_right, right_path) = _reader(path), _right_side(leaf)
-    order = _ORDER.get(op)
+    compare = _PLAIN[op]
 
     def test(spaces: Document, unresolved: list[str]) -> bool:
         left, right = read_left(spaces), read_right(spaces)
         if as_instants:
-            left, right = parse_instant(left), parse_instant(right)
+            left, right = _instant(left), _instant(right)
         if left is None or right is None:
             unresolved += [path] * (left is None) + [right_path] * (right is None)
             return False
-        if order is None:
+        if type(left) is type(right) and (as_instants or type(left) is str):
+            return compare(left, right)
+        if op not in _ORDER:
             return _same(left, right) is (op == "==")
         if (is_number(left) and is_number(right)) or (
             isinstance(left, str) and isinstance(right, str)
         ):
-            return bool(order(left, right))
+            return compare(left, right)
         unresolved.append(path)
         return False
 
@@ -189,7 +224,7 @@ def _age(leaf: Document) -> Test:
     is_older = leaf["op"] == "older_than"
 
     def test(spaces: Document, unresolved: list[str]) -> bool:
-        then, now = parse_instant(read(spaces)), parse_instant(spaces["runtime"]["now"])
+        then, now = _instant(read(spaces)), _instant(spaces["runtime"]["now"])
         if then is None or span is None or now is None:
             unresolved += [path] * (then is None or span is None) + ["runtime.now"] * (now is None)
             return False

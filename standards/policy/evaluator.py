@@ -39,12 +39,13 @@ def effective_action(action: str, mode: str) -> str:
 class Rules:
     """A policy, ready to decide. Like the language itself, it takes no notice of the version."""
 
-    def __init__(self, policy: Document) -> None:
+    def __init__(self, policy: Document, passport: Document | None = None) -> None:
+        """With `passport`, it is faster, and must be asked about no other."""
         try:
             self.mode = "enforce" if policy.get("mode") == "enforce" else "log_only"
-            self._policy = policy
+            self.policy = policy
             self.default = self._outcome(None, policy["default_action"], DEFAULT_BECAUSE)
-            tests = [compile_condition(rule["when"]) for rule in policy["rules"]]
+            tests = [compile_condition(rule["when"], passport) for rule in policy["rules"]]
             self.outcomes = [
                 self._outcome(rule["id"], rule["then"], rule.get("because", ""))
                 for rule in policy["rules"]
@@ -70,7 +71,11 @@ class Rules:
             "signature_valid": signature_valid,
             "passport_present": passport is not None,
         }
-        spaces = {"passport": passport, "inference": envelope or _NOTHING, "runtime": runtime}
+        spaces = {
+            "passport": passport if isinstance(passport, dict) else _NOTHING,
+            "inference": envelope if isinstance(envelope, dict) else _NOTHING,
+            "runtime": runtime,
+        }
         unresolved: list[str] = []
         for test, outcome in self._rules:
             if test(spaces, unresolved):
@@ -91,8 +96,8 @@ class Rules:
             "mode": self.mode,
             "rule_id": rule_id,
             "because": because,
-            "policy": self._policy["policy"],
-            "policy_version": self._policy["policy_version"],
+            "policy": self.policy["policy"],
+            "policy_version": self.policy["policy_version"],
             "passport_id": None,
             "envelope_hash": None,
             "unresolved": [],
@@ -115,9 +120,8 @@ def evaluate(
         utc = now.astimezone(UTC) if now.tzinfo else now.replace(tzinfo=UTC)
         now = utc.isoformat().replace("+00:00", "Z")
     named = passport_id(passport) if isinstance(passport, dict) else None
-    fields = envelope if isinstance(envelope, dict) else None
     rules = _compiled(orjson.dumps(policy))  # by content, since the caller may change it
-    return rules.decide(passport, fields, now, signature_valid, named, envelope_hash(envelope))
+    return rules.decide(passport, envelope, now, signature_valid, named, envelope_hash(envelope))
 
 
 def envelope_hash(envelope: Any) -> str | None:

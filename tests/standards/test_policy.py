@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from medledger.runtime import RefusalError, evaluate, validate_policy
 from medledger.schemas.policy import AGES, COMPARISONS, VERDICTS
+from medledger.standards.policy.evaluator import Rules
 from tests.standards.naive_evaluator import naive
 from tests.support.needs import ROOT
 
@@ -131,6 +132,11 @@ def test_the_evaluator_agrees_with_the_naive_one():
         decision = evaluate(*documents, **terms)
         assert (decision["rule_id"], decision["unresolved"]) == naive(*documents, **terms), (
             documents
+        )
+        passport, envelope, policy = documents
+        named = decision["passport_id"], decision["envelope_hash"]
+        assert (
+            Rules(policy, passport).decide(passport, envelope, *terms.values(), *named) == decision
         )
         fired[decision["rule_id"]] += 1
     assert min(fired.values()) > 1000
