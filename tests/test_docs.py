@@ -26,6 +26,14 @@ def test_the_readmes_commands_run(tmp_path):
     with Server(tmp_path / "my-ledger") as server:
         script = append.replace("http://127.0.0.1:8000", server.url)
         assert '"receipt"' in shell(script, tmp_path)
+        (gate,) = re.findall(
+            r"```python\n(.*?)```", (ROOT / "docs/hosts.md").read_text(), re.DOTALL
+        )
+        (tmp_path / "host.py").write_text(gate.replace("http://127.0.0.1:8000", server.url))
+        token = "MEDLEDGER_TOKEN=$(medledger token create ward --role host --data my-ledger)"
+        assert shell(f"{token} python host.py", tmp_path).endswith(" log_only\n")
+    counted = shell("medledger decisions --host ward --by signed,replay --data my-ledger", tmp_path)
+    assert re.search(r"True +confirmed +1", counted)
 
 
 def test_the_format_page_names_every_event():
