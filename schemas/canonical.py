@@ -11,6 +11,7 @@ import numbers
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeAlias
 
 import orjson
@@ -21,6 +22,7 @@ Document: TypeAlias = dict[str, Any]
 
 _WHOLE_NUMBERS = range(-(2**63), 2**64)
 _STRICT = orjson.OPT_SORT_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
+_dump = partial(orjson.dumps, option=_STRICT)
 _DELETE, _PLUS, _BACKSLASH = b"\x7f+\\"
 # Floats that orjson spells otherwise than the canonical form: 3.0 and 0.00001; 1e-7; 1e+16. Each
 # pattern begins with a rare byte, which makes it quick to rule out.
@@ -32,7 +34,7 @@ _huge = re.compile(rb"\+(?<=e\+)[0-9]+(?:[,\]}\n]|$)").search
 def canonical_json(value: Any) -> bytes:
     """The one spelling of `value`. Raises InvalidError if JSON cannot hold it exactly."""
     try:
-        text = orjson.dumps(value, option=_STRICT)
+        text = _dump(value)
     except orjson.JSONEncodeError:
         return _spell_out(value)
     # orjson writes NaN as null, which only reading it back shows.
@@ -42,7 +44,7 @@ def canonical_json(value: Any) -> bytes:
 
 def canonical_each(parsed: Sequence[Any]) -> list[bytes]:
     """The same, faster, for values that hold only what `parse_json` can give."""
-    texts = [orjson.dumps(value, None, _STRICT) for value in parsed]
+    texts = list(map(_dump, parsed))
     if _is_plain(b"\n".join(texts)):
         return texts
     return [t if _is_plain(t) else _spell_out(v) for t, v in zip(texts, parsed, strict=True)]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+_NUMBERS = float, int
 # The specification's own, for an envelope that does not state one.
 _EDGE_TOLERANCE = 0.25
 # A band's states, the gravest first, by the verdict that each gives.
@@ -10,7 +11,7 @@ _ROLL_UP = ("outside", "warn:incomplete", "warn:unresolved_at_n", "warn:marginal
 
 def is_number(value: Any) -> bool:
     """JSON's numbers: not a boolean, NaN or an infinity."""
-    return isinstance(value, int | float) and not isinstance(value, bool) and -1e308 < value < 1e308
+    return isinstance(value, _NUMBERS) and not isinstance(value, bool) and -1e308 < value < 1e308
 
 
 def verdict(fingerprint: Any, acquisition_envelope: Any) -> str | None:

@@ -1,6 +1,7 @@
 """A policy's conditions, each turned once into a function (section 3.4).
 
-A test takes the three namespaces, and a list to which it adds every path that it could not read.
+A test takes the three namespaces, with `now` parsed beside them, and a list to which it adds every
+path that it could not read.
 None stands for both a missing path and a null, which the specification treats alike.
 """
 
@@ -25,18 +26,13 @@ _parsed = lru_cache(256)(parse_instant)
 _UNITS = (7 * DAY, DAY, HOUR, MINUTE, SECOND)
 
 
-def compile_condition(condition: Document, passport: Document | None = None) -> Test:
-    """Given the passport that it will always be asked about, it answers for that beforehand."""
-    if passport is not None and all(map(_reads_passport_only, leaves(condition))):
-        lacking: list[str] = []
-        answer = compile_condition(condition)({"passport": passport}, lacking)
-        return lambda _, unresolved: unresolved.extend(lacking) or answer  # type: ignore[func-returns-value]
+def compile_condition(condition: Document) -> Test:
     if "not" in condition:
-        inner = compile_condition(condition["not"], passport)
+        inner = compile_condition(condition["not"])
         return lambda spaces, unresolved: not inner(spaces, unresolved)
     if "all" in condition or "any" in condition:
         parts = condition["all" if "all" in condition else "any"]
-        return _joined([compile_condition(part, passport) for part in parts], "all" in condition)
+        return _joined(list(map(compile_condition, parts)), "all" in condition)
     op = condition["op"]
     if op == "exists":
         return _exists(condition)
@@ -48,6 +44,25 @@ def compile_condition(condition: Document, passport: Document | None = None) -> 
         raise ValueError(f"{op!r} is not an operator of the policy language")
     general = _comparison(condition) if op in _PLAIN else _membership(condition)
     return _with_shortcut(condition, general)
+
+
+def simplified(condition: Document, passport: Document) -> Document:
+    """A condition that does the same for this one passport, and reads less of it each time."""
+    if all(map(_reads_passport_only, leaves(condition))):
+        unresolved: list[str] = []
+        holds = compile_condition(condition)({"passport": passport}, unresolved)
+        return condition if unresolved else {"all" if holds else "any": []}
+    if "not" in condition:
+        return {"not": simplified(condition["not"], passport)}
+    for joiner in condition.keys() & {"all", "any"}:
+        parts = [simplified(part, passport) for part in condition[joiner]]
+        return {joiner: [part for part in parts if part != {joiner: []}]}
+    ref = condition.get("ref", "")
+    if condition["op"] in COMPARISONS and ref.startswith("passport.") and "as" not in condition:
+        value = _reader(ref)({"passport": passport})
+        if value is not None:
+            return {"path": condition["path"], "op": condition["op"], "value": value}
+    return condition
 
 
 def leaves(condition: Any) -> Iterator[Document]:
@@ -75,6 +90,8 @@ def _reads_passport_only(leaf: Document) -> bool:
 
 def _joined(tests: list[Test], is_all: bool) -> Test:
     """Never short-circuits, so that `unresolved` holds all that the policy reached for."""
+    if len(tests) == 1:
+        return tests[0]
     if len(tests) != 2:
         join = all if is_all else any
         return lambda spaces, unresolved: join([one(spaces, unresolved) for one in tests])
@@ -117,9 +134,17 @@ def _exists(leaf: Document) -> Test:
     return lambda spaces, _: (read(spaces) is not None) is wanted
 
 
-def _instant(value: Any) -> Instant | None:
-    """A passport's dates come again and again, and `now` comes in every rule on time."""
-    return _parsed(value) if type(value) is str and len(value) < 64 else parse_instant(value)
+def _instant_reader(path: str) -> _Read:
+    """A passport's dates come again and again, so the latest are remembered."""
+    if path == "runtime.now":
+        return operator.itemgetter("now")
+    read = _reader(path)
+
+    def instant(spaces: Document) -> Instant | None:
+        text = read(spaces)
+        return _parsed(text) if type(text) is str and len(text) < 64 else parse_instant(text)
+
+    return instant
 
 
 def _right_side(leaf: Document) -> tuple[_Read, str]:
@@ -162,24 +187,23 @@ def _with_shortcut(leaf: Document, general: Test) -> Test:
 
 
 def _comparison(leaf: Document) -> Test:
-    path, op, as_instants = leaf["path"], leaf["op"], leaf.get("as") == "timestamp"
+    path, op, compare = leaf["path"], leaf["op"], _PLAIN[leaf["op"]]
     read_left, (read_right, right_path) = _reader(path), _right_side(leaf)
-    compare = _PLAIN[op]
+    if leaf.get("as") == "timestamp":
+        literal = parse_instant(leaf.get("value"))
+        read_left = _instant_reader(path)
+        read_right = _instant_reader(leaf["ref"]) if "ref" in leaf else lambda _: literal
 
     def test(spaces: Document, unresolved: list[str]) -> bool:
         left, right = read_left(spaces), read_right(spaces)
-        if as_instants:
-            left, right = _instant(left), _instant(right)
         if left is None or right is None:
             unresolved += [path] * (left is None) + [right_path] * (right is None)
             return False
-        if type(left) is type(right) and (as_instants or type(left) is str):
+        if type(left) is type(right) is int or (isinstance(left, str) and isinstance(right, str)):
             return compare(left, right)
         if op not in _ORDER:
             return _same(left, right) is (op == "==")
-        if (is_number(left) and is_number(right)) or (
-            isinstance(left, str) and isinstance(right, str)
-        ):
+        if is_number(left) and is_number(right):
             return compare(left, right)
         unresolved.append(path)
         return False
@@ -220,15 +244,19 @@ def _same(left: Any, right: Any) -> bool:
 
 
 def _age(leaf: Document) -> Test:
-    path, read, span = leaf["path"], _reader(leaf["path"]), parse_duration(leaf.get("value"))
+    path, read, span = (
+        leaf["path"],
+        _instant_reader(leaf["path"]),
+        parse_duration(leaf.get("value")),
+    )
     is_older = leaf["op"] == "older_than"
 
     def test(spaces: Document, unresolved: list[str]) -> bool:
-        then, now = _instant(read(spaces)), _instant(spaces["runtime"]["now"])
+        then, now = read(spaces), spaces["now"]
         if then is None or span is None or now is None:
             unresolved += [path] * (then is None or span is None) + ["runtime.now"] * (now is None)
             return False
-        return now - then > span if is_older else now - then < span
+        return bool(now - then > span if is_older else now - then < span)
 
     return test
 

@@ -8,8 +8,9 @@ import orjson
 
 from medledger.schemas.canonical import Document, digest_of
 from medledger.schemas.refusals import InvalidError
+from medledger.standards.instants import parse_instant
 from medledger.standards.passport import passport_id
-from medledger.standards.policy.conditions import compile_condition
+from medledger.standards.policy.conditions import compile_condition, simplified
 
 DEFAULT_BECAUSE = "no rule matched; the policy's default_action was applied"
 
@@ -45,7 +46,10 @@ class Rules:
             self.mode = "enforce" if policy.get("mode") == "enforce" else "log_only"
             self.policy = policy
             self.default = self._outcome(None, policy["default_action"], DEFAULT_BECAUSE)
-            tests = [compile_condition(rule["when"], passport) for rule in policy["rules"]]
+            conditions = [rule["when"] for rule in policy["rules"]]
+            if passport is not None:
+                conditions = [simplified(condition, passport) for condition in conditions]
+            tests = list(map(compile_condition, conditions))
             self.outcomes = [
                 self._outcome(rule["id"], rule["then"], rule.get("because", ""))
                 for rule in policy["rules"]
@@ -75,6 +79,7 @@ class Rules:
             "passport": passport if isinstance(passport, dict) else _NOTHING,
             "inference": envelope if isinstance(envelope, dict) else _NOTHING,
             "runtime": runtime,
+            "now": parse_instant(now),
         }
         unresolved: list[str] = []
         for test, outcome in self._rules:

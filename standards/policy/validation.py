@@ -107,7 +107,7 @@ def _lets_null_through(rule: Document) -> bool:
         if leaf["path"] == _SIGNATURE and "ref" not in leaf:
             test = compile_condition(leaf)
             valid, invalid, unknown = (
-                test({"runtime": {"signature_valid": value, "now": ""}}, [])
+                test({"runtime": {"signature_valid": value, "now": ""}, "now": None}, [])
                 for value in (True, False, None)
             )
             if unknown == valid != invalid:
