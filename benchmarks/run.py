@@ -68,15 +68,20 @@ def ours(
         workload.publish(ledger, token)
     with Server(data.path) as server:
         loads = appends(server.port, "/v1/decisions", token, pool, seconds)
-        shipped = ship(server.port, token, runs, seconds)
+        shipped = ship(server.port, token, runs[:2], seconds)
         size = int(server.client().get("/checkpoint").text.split("\n")[1])
         rng, bearer = Random(2), {"Authorization": f"Bearer {auditor}"}
         paths = (f"/v1/entries/{rng.randrange(size)}" for _ in range(2000))
         proofs = drive(server.port, (request("GET", path, bearer) for path in paths), 1, seconds)
+    with Server(data.path, "--workers", "2") as server:
+        time.sleep(3)  # for the second worker to start
+        shipped_by_two = ship(server.port, token, runs[2:], seconds)
+        size = int(server.client().get("/checkpoint").text.split("\n")[1])
     trust = ["--key", data.verifier_key, "--tsa-root", data.builtin_root]
     return {
         **_by_shape([load.per_second for load in loads]),
         "Signed runs of 1,000": shipped,
+        "The same, 2 workers": shipped_by_two,
         "p99 at 64 clients, ms": loads[1].p99_ms,
         "Entry with its proof, p50, ms": proofs.p50_ms,
         "Exported a second": size / timed("export", folder / "out", "--data", data.path),
@@ -124,7 +129,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=4, help="for each figure")
     parser.add_argument("--passes", type=int, default=3)
     options = parser.parse_args()
-    pool, runs = workload.submissions(150_000), workload.signed_runs(chains=2, each=100)
+    pool, runs = workload.submissions(80_000), workload.signed_runs(chains=6, each=50)
     with Cluster() as cluster:
         show([one_pass(cluster, pool, runs, options.seconds) for _ in range(options.passes)])
     print()

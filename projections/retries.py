@@ -6,6 +6,7 @@ and a full block of positions goes into the index at once.
 """
 
 from collections.abc import Collection
+from functools import lru_cache
 from hashlib import sha256
 from typing import TypeAlias
 
@@ -19,6 +20,7 @@ from medledger.projections.tables import retries
 Retry: TypeAlias = tuple[bytes, int, int, bytes]
 
 
+@lru_cache(4096)  # each request asks three times
 def retry_key(actor: str, idempotency_key: str) -> bytes:
     return sha256(f"{actor} {idempotency_key}".encode()).digest()[:16]
 

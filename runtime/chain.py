@@ -5,6 +5,7 @@
 <chain>/policy.json                  what its decisions were made by
 """
 
+import errno
 import os
 import re
 import secrets
@@ -51,20 +52,19 @@ class _Appender:
     def __init__(self, path: Path) -> None:
         self._file = open(path, "ab", buffering=0, opener=disk.private)  # noqa: SIM115
         self.size = self._file.tell()
-        self._is_ragged = False
 
     def write(self, data: bytes) -> None:
-        if self._is_ragged:
-            self._file.truncate(self.size)
-        self._is_ragged = True
+        """It counts only once the caller has added it to `size`."""
+        held = os.fstat(self._file.fileno())
+        if not held.st_nlink:
+            raise FileNotFoundError(errno.ENOENT, "the log was deleted while it was being written")
+        if held.st_size != self.size:
+            self.undo()
         while data:
             data = data[self._file.write(data) :]
 
     def sync(self) -> None:
         _sync(self._file.fileno())
-
-    def keep(self, count: int) -> None:
-        self.size, self._is_ragged = self.size + count, False
 
     def undo(self) -> None:
         self._file.truncate(self.size)
@@ -131,9 +131,9 @@ class Chain:
             self._lines.undo()
             self._envelopes.undo()
             raise
-        self._envelopes.keep(len(row))
-        self._lines.keep(len(line))
-        self.position, self.head = self.position + 1, entry_hash
+        sizes = self._lines.size + len(line), self._envelopes.size + len(row), self.position + 1
+        # One statement without a call, so that no signal handler can raise in the middle of it.
+        (self._lines.size, self._envelopes.size, self.position), self.head = sizes, entry_hash
         self.is_closed = body["event"] == "closed"
         if sync:
             self.durable = self.position

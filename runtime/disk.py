@@ -11,7 +11,7 @@ from weakref import WeakSet
 
 import orjson
 
-from medledger.schemas.canonical import Document, parse_json
+from medledger.schemas.canonical import Document, canonical_json, parse_json
 from medledger.schemas.refusals import InvalidError, RefusalError
 
 _held: WeakSet[IO[bytes]] = WeakSet()
@@ -66,7 +66,7 @@ def load_state(path: Path) -> Document:
 def read_document(source: Document | str | os.PathLike[str]) -> Any:
     """A JSON file; or a copy of a document, so that its owner cannot change it afterwards."""
     if isinstance(source, dict):
-        return parse_json(orjson.dumps(source))
+        return parse_json(canonical_json(source))
     try:
         return parse_json(Path(source).read_bytes())
     except RefusalError as error:

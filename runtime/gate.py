@@ -130,6 +130,8 @@ class Gate:
 
     def close(self, timeout: float = 10) -> bool:
         """Write the closing line, and ship. False if lines stay behind for the next start."""
+        if self._journal.is_interrupted():  # by a signal handler: the exit hook will close it
+            return False
         atexit.unregister(self.close)
         courier, self._is_closed = self._courier(), True
         if courier:
@@ -147,11 +149,10 @@ class Gate:
         self.close()
 
     def _without_envelope(self, error: Exception, now: Instant) -> Decision:
-        """Only the field is logged, because its value may be patient data."""
+        """Names a field of the schema at most: other keys, and values, may be patient data."""
         field, ts = error.field if isinstance(error, RefusalError) else None, format_instant(now)
-        self._write(
-            {"event": "invalid_envelope", "ts": ts, "field": field and field[:200]}, b"", now
-        )
+        field = field if field in INFERENCE_ENVELOPE.shape["properties"] else None
+        self._write({"event": "invalid_envelope", "ts": ts, "field": field}, b"", now)
         self._fail(f"the envelope is not valid ({field or type(error).__name__})", error)
         undecided = self._rules.default.copy()
         undecided["action"], undecided["because"] = "log_only", "the envelope is not valid"
@@ -178,6 +179,7 @@ class Gate:
         if self._ledger is None or self._max_age is None:
             return None
         if (pid := os.getpid()) not in self._couriers:
+            self._standing.reload()  # a forked worker knows only what its parent did then
             shipper = Shipper(self._log_dir, self._ledger, self._key_file, self._keep)
             parts = self._journal, self._standing, self._clock, self._heartbeat
             made = Courier(self._ledger, shipper, *parts)

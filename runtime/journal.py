@@ -18,6 +18,7 @@ class Journal:
 
     _chain: Chain | None
     _gap: Document | None
+    _is_writing: bool
     folder: Path | None
     last_written: Instant
 
@@ -32,12 +33,22 @@ class Journal:
         """Raises OSError if the line is not on the log; a line says so as soon as one can."""
         with self._lock:
             try:
+                self._is_writing = True
                 self._current(now).append(body, envelope, now, sync=self._durable)
                 self.last_written = now
             except OSError as error:
                 if body["event"] != "heartbeat":
                     self._note_gap(format_instant(now), error)
+                if isinstance(error, FileNotFoundError):
+                    self._let_go()
                 raise
+            finally:
+                self._is_writing = False
+
+    def is_interrupted(self) -> bool:
+        """Whether this very thread is in the middle of a write."""
+        with self._lock:
+            return self._is_writing
 
     def sync(self, now: Instant) -> tuple[Path, int]:
         """The chain's folder, and how many of its lines are on disk."""
@@ -55,8 +66,7 @@ class Journal:
         with self._lock:
             if self._chain:
                 self._chain.sync()
-                self._chain.release()
-            self._chain = None
+            self._let_go()
 
     def close(self, now: Instant) -> None:
         with self._lock:
@@ -66,14 +76,19 @@ class Journal:
                     chain.append({"event": "closed", "clean": True}, b"", now, sync=False)
                     chain.sync()
             finally:
-                if self._chain:
-                    self._chain.release()
-                self._chain, self._is_closed = None, True
+                self._let_go()
+                self._is_closed = True
+
+    def _let_go(self) -> None:
+        if self._chain:
+            self._chain.release()
+        self._chain = None
 
     def _current(self, now: Instant) -> Chain:
         if self._is_closed:
             raise OSError("the gate is closed")
         if self._chain is None:
+            self._log_dir.mkdir(mode=0o700, exist_ok=True)
             earlier = [folder.name for folder in chain_folders(self._log_dir)]
             opened = {
                 "event": "opened",
@@ -94,7 +109,8 @@ class Journal:
         self._gap = gap | {"count": gap["count"] + 1, "last_ts": ts}
 
     def _start_afresh(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._is_writing = False
         self._chain = self.folder = None
         self._gap = None
         self.last_written = 0

@@ -16,7 +16,8 @@ from medledger.ledger.proofs import ProofError
 from medledger.runtime import disk, keys
 from medledger.runtime.chain import Chain, ChainReader, Line, chain_folders, segments
 from medledger.runtime.link import Ledger
-from medledger.schemas.canonical import Document
+from medledger.schemas.canonical import Document, parse_each
+from medledger.schemas.limits import MAX_DOCUMENT_BYTES
 from medledger.schemas.refusals import RefusedError
 from medledger.standards.hostlog import NO_HASH, SignedRun
 from medledger.standards.instants import SECOND, Instant
@@ -46,9 +47,11 @@ class Shipper:
         self._readers: dict[Path, ChainReader] = {}
         self.lines_shipped = 0
 
-    def ship(self, folder: Path, durable: int) -> bool:
+    def ship(self, folder: Path, durable: int, *, always_ask: bool = False) -> bool:
         """Ship a chain's first `durable` lines. False if the ledger holds more than the folder."""
         state = disk.load_state(folder / _STATE) or {"position": 0, "previous_run": NO_HASH}
+        if always_ask:  # by offering the last line again
+            state["position"] = min(state["position"], durable - 1)
         reader = self._readers.setdefault(folder, ChainReader(folder))
         while state["position"] < durable:
             self._publish(folder)
@@ -77,7 +80,8 @@ class Shipper:
             return
         try:
             # Closed only if the ledger has no more of it, or the closing line would fork it.
-            if self.ship(folder, chain.durable) and not chain.is_closed:
+            is_whole = self.ship(folder, chain.durable, always_ask=not chain.is_closed)
+            if is_whole and not chain.is_closed:
                 chain.append({"event": "closed", "clean": False}, b"", now)
                 self.ship(folder, chain.durable)
             disk.save_state(folder / _STATE, disk.load_state(folder / _STATE) | {"is_done": True})
@@ -98,7 +102,7 @@ class Shipper:
         while len(lines) < len(span):
             lines += reader.read(span[len(lines) :])
         opened = {"event": "opened", "chain": successor.name, "previous_chain": folder.name}
-        bodies = [(opened, b""), *((orjson.loads(line.body), line.envelope) for line in lines)]
+        bodies = [(opened, b""), *((_body_or_gap(line), line.envelope) for line in lines)]
         if not successor.exists():
             Chain.create(successor, (folder / "policy.json").read_bytes(), bodies, now).release()
         return successor
@@ -115,7 +119,11 @@ class Shipper:
     def _publish(self, folder: Path) -> None:
         """Before any of its decisions, or the ledger could not replay them."""
         if (policy := (folder / "policy.json").read_bytes()) not in self._published:
-            self._ledger.post("/v1/policies", policy)
+            try:
+                self._ledger.post("/v1/policies", policy)
+            except RefusedError as refusal:  # one that it will never take must not block the chain
+                if refusal.problem()["status"] not in (400, 413, 422):
+                    raise
             self._published.add(policy)
 
     def _deliver(self, run: SignedRun, reader: ChainReader, durable: int) -> Document:
@@ -168,3 +176,12 @@ class Shipper:
 
 def _statement(signed: Document) -> Document:
     return dict(orjson.loads(signed["statement"]))
+
+
+def _body_or_gap(line: Line) -> Document:
+    """A line that was damaged on disk still has its entry_hash, or is not JSON at all."""
+    (body,) = parse_each([line.body], MAX_DOCUMENT_BYTES)
+    if isinstance(body, dict) and "event" in body and "entry_hash" not in body:
+        return body
+    unknown = {"first_ts": "unknown", "last_ts": "unknown"}
+    return {"event": "gap", "count": 1, "cause": "a line was damaged on disk", **unknown}

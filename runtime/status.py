@@ -1,6 +1,7 @@
 """`runtime.signature_valid`: the passport's signature, and the ledger's word on the passport."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from medledger.ledger.proofs import ProofError
@@ -8,7 +9,7 @@ from medledger.runtime import disk
 from medledger.runtime.link import Ledger
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import RefusedError
-from medledger.standards.instants import Instant
+from medledger.standards.instants import SECOND, Instant
 from medledger.standards.passport import (
     is_signed_by,
     parse_public_key,
@@ -34,6 +35,8 @@ class Standing:
 
     def verdict(self, now: Instant) -> tuple[bool | None, str]:
         """The value, and its grounds."""
+        if self._max_age is not None and not self._is_fresh(now):
+            self.reload()
         known = self._known
         if self._is_signed is False:
             return False, "not signed by a pinned issuer key"
@@ -43,12 +46,17 @@ class Standing:
             return None, "no issuer key is pinned"
         if self._max_age is None:
             return True, "signed; no ledger is followed"
-        if not known or not 0 <= now - known["checked"] <= self._max_age:
+        if not self._is_fresh(now):
             return None, "signed; its status at the ledger is not known, or is too old"
         return True, "signed, and not withdrawn"
 
+    def reload(self) -> None:
+        """Another worker may know more."""
+        with suppress(OSError, ValueError):
+            self._learn(disk.load_state(self._file))
+
     def refresh(self, ledger: Ledger, now: Instant) -> None:
-        self._learn(disk.load_state(self._file))  # another worker may know more
+        self.reload()
         try:
             answer = ledger.get(f"/v1/passports/{self.sha256}")
         except RefusedError as refusal:
@@ -68,6 +76,10 @@ class Standing:
             if disk.load_state(self._file).get("seq", -1) <= news["seq"]:
                 disk.save_state(self._file, news)
             self._learn(disk.load_state(self._file))
+
+    def _is_fresh(self, now: Instant) -> bool:
+        # A thread may have heard from the ledger just after `now` was read.
+        return bool(self._known) and -SECOND <= now - self._known["checked"] <= (self._max_age or 0)
 
     def _learn(self, news: Document) -> None:
         if news.get("seq", -1) >= self._known.get("seq", -1):

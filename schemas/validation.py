@@ -9,6 +9,8 @@ import jsonschema_rs
 from medledger.schemas.canonical import Document, join_field
 from medledger.schemas.refusals import InvalidError
 
+UNKNOWN_FIELD = "is not a known field"
+
 _LONGEST_MESSAGE = 240
 
 
@@ -49,7 +51,7 @@ class Schema:
             return [*path, absent], "is required"
         if error.validator == "additionalProperties":
             extra = next(name for name in error.instance if name not in error.schema["properties"])
-            return [*path, extra], "is not a known field"
+            return [*path, extra], UNKNOWN_FIELD
         return path, error.message
 
 

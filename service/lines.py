@@ -12,6 +12,7 @@ from medledger.schemas.decision import INFERENCE_ENVELOPE
 from medledger.schemas.hosts import LINES
 from medledger.schemas.limits import MAX_DOCUMENT_BYTES, MAX_LINE_BYTES
 from medledger.schemas.refusals import RefusalError
+from medledger.schemas.validation import UNKNOWN_FIELD
 from medledger.service.review import Memory, Reviewed
 from medledger.standards.findings import Finding, finding
 from medledger.standards.hostlog import SignedRun
@@ -97,14 +98,18 @@ def _other(run: SignedRun, at: int, body: Any, link: str) -> Drafts:
 
 
 def _fault(body: Any) -> str | None:
-    """Names a field at most: a value may be patient data, and this goes on the log itself."""
+    """Names a field of the schema at most: anything else may be patient data."""
     event = body.get("event") if isinstance(body, dict) else None
     if not isinstance(event, str) or event not in LINES:
         return "it is too long, or is not a JSON object with a known event"
     try:
         LINES[event].check(body)
     except RefusalError as error:
-        return f"{error.field} is wrong"
+        return (
+            "it has an unknown member"
+            if error.reason == UNKNOWN_FIELD
+            else f"{error.field} is wrong"
+        )
     return "decision.ts is wrong" if event == "decision" else None
 
 

@@ -104,5 +104,8 @@ class Reviewed:
 
 
 def findings_in(payloads: Sequence[Document], first: int) -> list[Document]:
-    flawed = [(seq, p["findings"]) for seq, p in enumerate(payloads, first) if p["findings"]]
-    return [{"seq": seq, **found} for seq, findings in flawed for found in findings]
+    found: list[Document] = []
+    for seq, payload in enumerate(payloads, first):
+        if payload["findings"]:
+            found += [{"seq": seq, **one} for one in payload["findings"]]
+    return found

@@ -1,5 +1,6 @@
 """`within_envelope`: a site's fingerprint against an acquisition envelope (section 3.4.10)."""
 
+import sys
 from typing import Any
 
 _NUMBERS = float, int
@@ -11,7 +12,9 @@ _ROLL_UP = ("outside", "warn:incomplete", "warn:unresolved_at_n", "warn:marginal
 
 def is_number(value: Any) -> bool:
     """JSON's numbers: not a boolean, NaN or an infinity."""
-    return isinstance(value, _NUMBERS) and not isinstance(value, bool) and -1e308 < value < 1e308
+    if isinstance(value, bool) or not isinstance(value, _NUMBERS):
+        return False
+    return -sys.float_info.max <= value <= sys.float_info.max
 
 
 def verdict(fingerprint: Any, acquisition_envelope: Any) -> str | None:

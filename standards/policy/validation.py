@@ -10,11 +10,15 @@ from medledger.schemas.decision import LABEL
 from medledger.schemas.limits import BodyGauge
 from medledger.schemas.policy import AGES, ORDERINGS, POLICIES
 from medledger.schemas.refusals import InvalidError
+from medledger.schemas.shapes import TEXT
 from medledger.schemas.validation import Schema
 from medledger.standards.findings import Finding, finding
 from medledger.standards.policy.conditions import compile_condition, leaves, parse_duration
 
 _LABEL = Schema("Label", LABEL)
+# So that the policy fits in an entry, and each of its decisions in a line.
+_MAX_POLICY_BYTES = 1_000_000
+_BECAUSE = Schema("Because", TEXT | {"maxLength": 4000})
 _SIGNATURE = "runtime.signature_valid"
 _LOOKS_DATED = re.compile(
     r"^\d{4}-\d\d-\d\d|^runtime\.now$|^\w+\.(.*[._])?(utc|ts|date|timestamp)$"
@@ -25,7 +29,9 @@ def validate_policy(policy: Any) -> list[Finding]:
     """Raise InvalidError, naming the field, unless the policy is valid. Returns its warnings."""
     if not isinstance(policy, dict):
         raise InvalidError("a policy is a JSON object")
-    BodyGauge().feed(canonical_json(policy))
+    if len(text := canonical_json(policy)) > _MAX_POLICY_BYTES:
+        raise InvalidError(f"a policy may hold {_MAX_POLICY_BYTES:,} bytes at most")
+    BodyGauge().feed(text)
     version = policy.get("schema_version")
     if not isinstance(version, str) or version not in POLICIES:
         reason = f"{str(version)[:80]!r} is not a known version: {', '.join(POLICIES)}"
@@ -38,6 +44,7 @@ def validate_policy(policy: Any) -> list[Finding]:
         raise InvalidError("an example's author must hold the word EXAMPLE", field="author")
     for at, rule in enumerate(policy["rules"]):
         _LABEL.check(rule["id"], f"rules[{at}].id")
+        _BECAUSE.check(rule.get("because", ""), f"rules[{at}].because")
         asked = [path for path in _paths(rule["when"]) if path.startswith("inference.")]
         if asked and policy.get("binding_time") == "procurement":
             reason = f"a procurement policy is asked before any inference, so it has no {asked[0]}"

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import resource
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -87,6 +88,12 @@ def test_the_log_folder_and_sharing_have_no_default(tmp_path, lacking):
         ({"share_envelopes": "false"}, "share_envelopes: "),
         ({"status_max_age": "1h"}, "status_max_age: "),
         ({"policy": POLICY | {"default_action": "permit"}}, "default_action: "),
+        ({"policy": POLICY | {"description": float("nan")}}, "description: NaN"),
+        ({"policy": POLICY | {"description": "x" * 10**6}}, "a policy may hold"),
+        (
+            {"policy": POLICY | {"rules": [POLICY["rules"][0] | {"because": "x" * 4001}]}},
+            "rules[0].because",
+        ),
         ({"passport": {"subject": {}}}, "passport."),
         ({"issuer_keys": ["short"]}, "issuer_keys: "),
     ],
@@ -115,6 +122,7 @@ def test_any_real_number_is_decided_as_the_ledger_will_replay_it(make):
 
 
 INVALID = [
+    SURE | {"by_patient": {"secret": float("nan")}},
     SURE | {"confidence": float("nan")},
     SURE | {"confidence": "secret"},
     {},
@@ -193,3 +201,28 @@ def test_a_host_imports_no_server_code():
     ).stdout.split()
     assert "medledger.runtime.gate" in loaded
     assert not {"sqlalchemy", "fastapi", "pydantic", "httpx", "asyncio", "jsonschema"} & set(loaded)
+
+
+def test_a_deleted_log_is_a_failure_and_not_a_place_to_write(make, tmp_path):
+    gate = make(ENFORCING)
+    shutil.rmtree(tmp_path)
+    with pytest.raises(GateError, match="was deleted"):
+        gate.decide(SURE)
+    gate.decide(SURE)
+    assert [line["event"] for line in logged(tmp_path)] == ["opened", "gap", "decision"]
+
+
+def test_a_signal_handler_that_closes_and_exits_in_the_middle_of_a_write(
+    make, tmp_path, monkeypatch
+):
+    gate = make()
+
+    def handler(_):
+        assert gate.close() is False
+        sys.exit()
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):  # noqa: PT012
+        patch.setattr(chain, "_sync", handler)
+        gate.decide(SURE)
+    assert gate.close()
+    assert [line["event"] for line in logged(tmp_path)] == ["opened", "closed"]

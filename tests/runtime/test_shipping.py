@@ -1,6 +1,7 @@
 """A gate and its ledger, through outages, crashes, restores and a ledger that lies."""
 
 import json
+import os
 import shutil
 from contextlib import closing, suppress
 from random import Random
@@ -322,3 +323,47 @@ def test_a_lapse_is_no_withdrawal_and_lifts_none(lite, link, withdrawn, lapse):
     lite.issue(a_passport(issued=lite.clock.now()))
     gate.refresh()
     assert valid(gate) is not withdrawn
+
+
+def test_a_backup_with_nothing_unshipped_is_restored_without_a_fork(lite, link, tmp_path):
+    gate = lite.gate(link)
+    made = decide(gate, 3)
+    gate.flush()
+    shutil.copytree(tmp_path / "host", tmp_path / "backup")
+    made += decide(gate, 3)
+    assert gate.close()
+    assert lite.gate(link, "backup").close()
+    assert (on(lite), lite.events("host.forked")) == (made, [])
+
+
+def test_a_damaged_line_does_not_stop_a_carry_over(lite, link, tmp_path):
+    gate = lite.gate(link)
+    shutil.copytree(tmp_path / "host", tmp_path / "copy")
+    assert lite.gate(link, "copy").close()
+    made = decide(gate, 3)
+    (segment,) = tmp_path.glob("host/*/*.jsonl")
+    lines = segment.read_bytes().split(b"\n")
+    segment.write_bytes(b"\n".join([*lines[:2], bytes(len(lines[2])), *lines[3:]]))
+    assert gate.close()
+    assert on(lite) == [made[0], made[2]]
+    assert "gap" in [event.payload["line"]["event"] for event in lite.events("host.reported")]
+
+
+@pytest.mark.parametrize("verb", [None, "suspended"])
+def test_a_worker_that_was_forked_long_ago_starts_from_the_latest_status(lite, link, verb):
+    gate = lite.gate(link)
+    gate.refresh()
+    wait, go = os.pipe()
+    if (pid := os.fork()) == 0:
+        try:
+            lite.clock.sleep(int(os.read(wait, 99)))
+            os._exit(gate.decide(SURE)["action"] == "allow")
+        finally:
+            os._exit(2)
+    passed = MINUTE if verb else 2 * HOUR
+    lite.clock.sleep(passed)
+    if verb:
+        lite.govern(verb, SHA256)
+    gate.refresh()
+    os.write(go, b"%d" % passed)
+    assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == (verb is None)

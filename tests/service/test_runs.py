@@ -118,7 +118,7 @@ def test_no_well_signed_line_blocks_its_chain_and_each_can_be_rehashed_from_the_
         host.envelopes.append(b"")
     host.log({"event": "decision", "decision": said | {"action": "secret"}})
     host.log({"event": "decision", "decision": said | {"ts": "soon"}})
-    host.log({"event": "decision", "decision": said, "findings": []})
+    host.log({"event": "decision", "decision": said, "secret": []})
     host.log({"event": "decision", "decision": said, "prev_hash": "1" * 64})
     host.log({"event": "decision", "decision": said}, b'{"model_id":"m","x":NaN}')
     host.log(

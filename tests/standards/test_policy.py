@@ -197,6 +197,11 @@ def test_a_nan_passes_no_threshold_and_is_unresolved():
     assert (decision["unresolved"], decision["envelope_hash"]) == (["inference.x"], None)
 
 
+def test_the_largest_double_is_a_number():
+    policy = policy_of(leaf("inference.x", ">", 5))
+    assert evaluate(None, {"x": 1.7e308}, policy, now=NOW)["action"] == "reject"
+
+
 def test_there_is_no_default_policy_and_only_the_policy_turns_on_enforcement():
     with pytest.raises(ValueError, match="no policy supplied"):
         evaluate(None, None, None, now=NOW)
