@@ -59,6 +59,10 @@ def timed(*arguments: object) -> float:
     return time.perf_counter() - start
 
 
+def size_of(server: Server) -> int:
+    return int(server.client().get("/checkpoint").text.split("\n")[1])
+
+
 def ours(
     folder: Path, database: str, pool: list[bytes], runs: list[list[bytes]], seconds: float
 ) -> dict[str, float]:
@@ -69,14 +73,14 @@ def ours(
     with Server(data.path) as server:
         loads = appends(server.port, "/v1/decisions", token, pool, seconds)
         shipped = ship(server.port, token, runs[:2], seconds)
-        size = int(server.client().get("/checkpoint").text.split("\n")[1])
+        size = size_of(server)
         rng, bearer = Random(2), {"Authorization": f"Bearer {auditor}"}
         paths = (f"/v1/entries/{rng.randrange(size)}" for _ in range(2000))
         proofs = drive(server.port, (request("GET", path, bearer) for path in paths), 1, seconds)
     with Server(data.path, "--workers", "2") as server:
         time.sleep(3)  # for the second worker to start
         shipped_by_two = ship(server.port, token, runs[2:], seconds)
-        size = int(server.client().get("/checkpoint").text.split("\n")[1])
+        size = size_of(server)
     trust = ["--key", data.verifier_key, "--tsa-root", data.builtin_root]
     return {
         **_by_shape([load.per_second for load in loads]),

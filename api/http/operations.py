@@ -49,7 +49,7 @@ def register_issuer(caller: Admin, ledger: Ledger, body: Body) -> Response:
     return as_recorded(ledger.record(caller, access.register_issuer(body)))
 
 
-@router.get("/issuers", dependencies=[allowed(Permission.READ_PASSPORTS)])
+@router.get("/issuers", dependencies=[allowed(Permission.READ_EVALUATIONS)])
 def issuers(ledger: Ledger, query: Annotated[Paged, Query()]) -> Response:
     with ledger.view(query.as_of) as view:
         return as_json(holders.list_issuers(view, query.page))

@@ -59,7 +59,7 @@ WHO_MAY = {
     "POST /v1/tokens/revoke": "",
     "GET /v1/tokens": "board auditor",
     "POST /v1/issuers": "",
-    "GET /v1/issuers": READERS,
+    "GET /v1/issuers": "evaluator issuer board auditor",
     "POST /v1/clock/confirm": "",
     "POST /v1/jobs/anchor": "scheduler",
     "POST /v1/anchors/request": "scheduler",
