@@ -130,7 +130,7 @@ def show(passes: list[dict[str, dict[str, float]]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=4, help="for each figure")
+    parser.add_argument("--seconds", type=float, default=3, help="for each figure")
     parser.add_argument("--passes", type=int, default=3)
     options = parser.parse_args()
     pool, runs = workload.submissions(80_000), workload.signed_runs(chains=6, each=50)
