@@ -67,12 +67,8 @@ class Reviewed:
         extra: dict[int, list[Finding]] | None = None,
     ) -> None:
         self._memory, self._extra = memory, extra or {}
-        self.payloads, self._envelopes, self._parsed, self._times = (
-            payloads,
-            envelopes,
-            parsed,
-            times,
-        )
+        self.payloads, self._times = payloads, times
+        self._envelopes, self._parsed = envelopes, parsed
         known, now = memory.known, memory.clock.now()
         self._version = None
         # A finding on a host's clock quotes the entry's time, which is not known yet.

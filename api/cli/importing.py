@@ -33,14 +33,14 @@ def import_files(
             seen: Counter[bytes] = Counter()
             # Decisions go last, so that the passports and policies they name are there for replay.
             with_decisions: dict[Path, None] = {}
-            for decisions, todo in (False, files), (True, with_decisions):
-                for done, path in enumerate(todo):
+            for decisions, paths_now in (False, files), (True, with_decisions):
+                for done, path in enumerate(paths_now):
                     for found in read_documents(path):
                         if (kind_of(found.document) == "decision") == decisions:
                             upload.add(found.place, _item(found, seen))
                         elif not decisions:
                             with_decisions[path] = None
-                        progress(f"Importing ({upload.seen:,} documents)", done, len(todo))
+                        progress(f"Importing ({upload.seen:,} documents)", done, len(paths_now))
                 upload.flush()
         for refused in upload.summary["refused"]:
             say(f"Refused {refused['place']}: {refused['detail']}")

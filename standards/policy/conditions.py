@@ -1,8 +1,8 @@
 """A policy's conditions, each turned once into a function (section 3.4).
 
 A test takes the three namespaces, with `now` parsed beside them, and a list to which it adds every
-path that it could not read.
-None stands for both a missing path and a null, which the specification treats alike.
+path that it could not read. None stands for both a missing path and a null, which the
+specification treats alike.
 """
 
 import operator
