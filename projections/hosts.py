@@ -76,11 +76,11 @@ def on_missed(connection: Connection, event: Event) -> None:
     _mark(connection, event, event.payload["host"], event.payload["chain"], "missed")
 
 
-def current_key(connection: Connection, host: str) -> tuple[int, str | None] | None:
-    """The position of the host's last change of key, and that key."""
+def current_key(connection: Connection, host: str) -> tuple[int, str | None]:
+    """The position of the host's last change of key, or 0 if there was none; and that key."""
     query = select(host_keys).filter_by(host=host).order_by(host_keys.c.seq.desc()).limit(1)
     row = connection.execute(query).first()
-    return (row.seq, row.public_key_b64) if row else None
+    return (row.seq, row.public_key_b64) if row else (0, None)
 
 
 def run_at(connection: Connection, host: str, chain: str, position: int = 2**62) -> HeldRun | None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from nacl.signing import SigningKey
 
+from medledger.ledger.proofs import encode_b64
 from medledger.runtime import disk
 from medledger.runtime.link import Ledger
 from medledger.schemas.canonical import Document
@@ -25,7 +26,7 @@ def host_key(path: Path) -> SigningKey:
 
 
 def public_key(key: SigningKey) -> str:
-    return base64.b64encode(bytes(key.verify_key)).decode()
+    return encode_b64(bytes(key.verify_key))
 
 
 def register(ledger: Ledger, key: SigningKey) -> str:
@@ -41,7 +42,7 @@ def rotate(ledger: Ledger, path: Path) -> Document:
     endorsement = old.sign(endorsement_text(name, public_key(new))).signature
     body = {
         "public_key_b64": public_key(new),
-        "endorsement": base64.b64encode(endorsement).decode(),
+        "endorsement": encode_b64(endorsement),
     }
     answer = ledger.post("/v1/hosts/keys", body)
     pending.replace(path)

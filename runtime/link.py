@@ -54,17 +54,18 @@ class Ledger:
             "POST", path, content=body if isinstance(body, bytes) else orjson.dumps(body)
         )
 
-    def open_receipt(self, answer: Document, memory: Path) -> tuple[Entry, Document, Checkpoint]:
-        """Check an answer's receipt, and that its log extends the last that `memory` has seen."""
+    def open_receipt(self, answer: Document, log_dir: Path) -> tuple[Entry, Document, Checkpoint]:
+        """Check an answer's receipt, and that its log extends the last that this folder saw."""
         try:
             RECEIPT.check(receipt := answer.get("receipt"))
         except RefusalError as error:
             raise ProofError(f"the ledger gave no receipt: {error}") from None
         entry, head = check_receipt(receipt, self.key)  # type: ignore[arg-type]
-        self._follow(head, answer["receipt"]["proof"].split("\n\n", 1)[1], memory)
+        self._follow(head, answer["receipt"]["proof"].split("\n\n", 1)[1], log_dir)
         return entry, payload_of(answer["receipt"]["payload_line"].encode()), head
 
-    def _follow(self, head: Checkpoint, note: str, memory: Path) -> None:
+    def _follow(self, head: Checkpoint, note: str, log_dir: Path) -> None:
+        memory = log_dir / "ledger.state"
         kept = disk.load_state(memory).get("checkpoint")
         last = Checkpoint.open(kept, self.key) if kept else head
         old, new = sorted([last, head], key=lambda one: one.size)
@@ -76,7 +77,7 @@ class Ledger:
         except (ProofError, RefusedError) as error:
             if isinstance(error, RefusedError) and error.problem()["status"] != 422:
                 raise
-            evidence = memory.with_name("ledger-fork.state")
+            evidence = log_dir / "ledger-fork.state"
             disk.save_state(evidence, {"seen_before": kept, "seen_now": note})
             reason = (
                 f"the ledger contradicts what it signed before; {evidence} holds both checkpoints"

@@ -134,7 +134,7 @@ class Shipper:
             if "outcome" not in (answer := refusal.problem()):
                 self._registered = {}
                 raise
-        entry, payload, head = self._ledger.open_receipt(answer, self._log_dir / "ledger.state")
+        entry, payload, head = self._ledger.open_receipt(answer, self._log_dir)
         if (
             entry.type == "host.forked"
             and _statement(payload["offered"])["head"] == run.statement["head"]

@@ -90,7 +90,7 @@ class Standing:
         seq = max((c["seq"] for c in history if c["event"] == "passport.reinstated"), default=-1)
         if seq > self._known["seq"]:
             answer = ledger.get(f"/v1/entries/{seq}")
-            entry, payload, _ = ledger.open_receipt(answer, self._log_dir / "ledger.state")
+            entry, payload, _ = ledger.open_receipt(answer, self._log_dir)
             if (entry.seq, entry.type, payload["sha256"]) == (
                 seq,
                 "passport.reinstated",

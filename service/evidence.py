@@ -76,10 +76,10 @@ def publish_policy(policy: Any) -> Work:
         named = {"name": policy["policy"], "version": policy["policy_version"]}
         twins = [row.sha256 for row in policies.find_policies(writer.connection, **named)]
         if sha256 not in twins:
-            details = [
-                f"this name and version were published before as {twin}" for twin in twins[:1]
-            ]
-            findings = [finding("policy_version_reused", detail) for detail in details]
+            findings = []
+            if twins:
+                detail = f"this name and version were published before as {twins[0]}"
+                findings.append(finding("policy_version_reused", detail))
             writer.record(
                 "policy.published", {"sha256": sha256, "policy": policy, "findings": findings}
             )

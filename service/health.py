@@ -5,6 +5,7 @@ from medledger.anchors.authority import Authority
 from medledger.ledger.store import Store
 from medledger.ledger.turn import Head
 from medledger.projections import passports, timeline
+from medledger.projections.timeline import Backlog
 from medledger.schemas.canonical import Document
 from medledger.service.core import Service
 from medledger.standards.instants import SECOND, Instant, format_instant, format_span
@@ -15,10 +16,14 @@ def health(service: Service) -> Document:
         Head.load(store, service.key)
         created = store.payload(0)
         now, objection = service.read_clock(store)
-        authorities = [_authority(store, authority) for authority in service.authorities]
+        backlogs = [
+            (authority, timeline.backlog(store.connection, store.size, authority.name))
+            for authority in service.authorities
+        ]
+        authorities = [_authority(store, *pair) for pair in backlogs]
         problems = [f"appends are held: {objection}"] if objection else []
         problems += [f"{a['name']}: {a['error']}" for a in authorities if a["error"]]
-        waiting = _oldest_unanchored(store, service)
+        waiting = _oldest_unanchored(store, backlogs)
         if waiting and now - waiting > created["anchoring"]["max_delay_seconds"] * SECOND // 2:
             problems.append(f"entries have waited {format_span(now - waiting)} for an anchor")
         return {
@@ -32,8 +37,7 @@ def health(service: Service) -> Document:
         }
 
 
-def _authority(store: Store, authority: Authority) -> Document:
-    backlog = timeline.backlog(store.connection, store.size, authority.name)
+def _authority(store: Store, authority: Authority, backlog: Backlog) -> Document:
     attempt = last_attempt(store.connection, authority.name)
     last = backlog.last_anchored
     return {
@@ -46,9 +50,9 @@ def _authority(store: Store, authority: Authority) -> Document:
     }
 
 
-def _oldest_unanchored(store: Store, service: Service) -> Instant | None:
+def _oldest_unanchored(store: Store, backlogs: list[tuple[Authority, Backlog]]) -> Instant | None:
     """By the authorities that an auditor would trust: the independent ones, if there are any."""
-    counted = [a for a in service.authorities if not a.self_issued] or service.authorities
-    backlogs = [timeline.backlog(store.connection, store.size, a.name) for a in counted]
-    seq = min(backlogs, key=lambda backlog: backlog.news).oldest_news
+    independent = [backlog for authority, backlog in backlogs if not authority.self_issued]
+    counted = independent or [backlog for _, backlog in backlogs]
+    seq = min(counted, key=lambda backlog: backlog.news).oldest_news
     return None if seq is None else store.entry(seq).recorded

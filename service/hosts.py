@@ -29,7 +29,7 @@ def register_key(body: Any) -> Work:
     def work(writer: Writer) -> Recorded:
         name, change = writer.caller.name, {"host": writer.actor, "public_key_b64": key}
         details = {"host": name, "public_key_b64": key}
-        seq, current = hosts.current_key(writer.connection, writer.actor) or (0, None)
+        seq, current = hosts.current_key(writer.connection, writer.actor)
         if current == key:
             return Recorded(seq, new=False, details=details)
         if current is None:
@@ -58,7 +58,7 @@ def rekey(body: Any) -> Work:
 
     def work(writer: Writer) -> Recorded:
         host = _host_named(writer, body["name"])
-        seq, current = hosts.current_key(writer.connection, host) or (0, None)
+        seq, current = hosts.current_key(writer.connection, host)
         if current == key:
             return Recorded(seq, new=False)
         change = {"host": host, "public_key_b64": key, "reason": body["reason"]}
@@ -75,9 +75,9 @@ def retire(body: Any) -> Work:
         host, reason = _host_named(writer, body["name"]), {"reason": body["reason"]}
         tokens = access.tokens_called(writer.connection, body["name"])
         live = [t.id for t in tokens if t.actor == host and t.revoked_seq is None]
-        last = hosts.current_key(writer.connection, host)
-        if last and last[1] is None and not live:
-            return Recorded(last[0], new=False)
+        changed_seq, key = hosts.current_key(writer.connection, host)
+        if changed_seq and key is None and not live:
+            return Recorded(changed_seq, new=False)
         seq = writer.record("host.retired", {"host": host} | reason)
         for token_id in live:
             writer.record("token.revoked", {"token_id": token_id} | reason)
@@ -104,7 +104,7 @@ def _silent(store: Store, size: int, now: Instant, listening_since: Instant) -> 
     for chain in hosts.chains(store.connection, size):
         quiet = now - max(chain.last_heard, listening_since)
         if chain.state == "open" and quiet > HEARTBEATS_MISSED * chain.heartbeat:
-            _, key = hosts.current_key(store.connection, chain.host) or (0, None)
+            _, key = hosts.current_key(store.connection, chain.host)
             since = format_instant(chain.last_heard)
             detail = f"{names[chain.host]} has sent nothing on chain {chain.chain} since {since}"
             missed = {"host": chain.host, "chain": chain.chain}

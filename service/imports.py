@@ -60,6 +60,6 @@ def _prepare(service: Service, kind: str, item: Document) -> Work:
     if kind in _COMMANDS:
         return _COMMANDS[kind](document)
     submission = document if "decision" in document else {"decision": document}
-    # Equal decisions in one file are different inferences; in a second import they are the same.
+    # Equal decisions in one import are different inferences; in a second they are the same.
     digest = digest_of(stated_in(submission))
     return DecisionBatch(service.memory, submission, f"import:{digest}:{item.get('occurrence', 0)}")

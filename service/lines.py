@@ -16,7 +16,7 @@ from medledger.schemas.validation import UNKNOWN_FIELD
 from medledger.service.review import Memory, Reviewed
 from medledger.standards.findings import Finding, finding
 from medledger.standards.hostlog import SignedRun
-from medledger.standards.instants import Instant, parse_instant
+from medledger.standards.instants import parse_instant
 
 _DECISION = LINES["decision"]
 _LEDGERS_OWN = {"attachment", "findings", "replay", "shipped_as"}
@@ -76,8 +76,7 @@ def _decisions(
         elif envelopes[at]:
             envelopes[at], parsed[at] = b"", None
             extra.setdefault(at, []).append(_BAD_ENVELOPE)
-    instants: Sequence[Instant] = times
-    return Reviewed(memory, bodies, envelopes, parsed, instants, extra)
+    return Reviewed(memory, bodies, envelopes, parsed, times, extra)
 
 
 def _other(run: SignedRun, at: int, body: Any, link: str) -> Drafts:

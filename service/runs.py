@@ -44,7 +44,7 @@ class Shipment:
     def _check_signer(self, writer: Writer) -> int:
         if self._run.statement["host"] != writer.caller.name:
             raise InvalidError(f"this token is of {writer.caller.name}", field="statement.host")
-        seq, key = writer.state.ask(hosts.current_key, writer.actor) or (0, None)
+        seq, key = writer.state.ask(hosts.current_key, writer.actor)
         if key is None:
             raise InvalidError("this host has no key: register one first", field="signature")
         if not self._run.is_signed_by(key):

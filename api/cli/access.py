@@ -1,6 +1,5 @@
 """Tokens and issuers."""
 
-import time
 from contextlib import suppress
 from typing import Annotated
 
@@ -10,6 +9,7 @@ from medledger.api.cli import views
 from medledger.api.cli.client import connect
 from medledger.api.cli.options import HERE, AsOf, Data, Json, Url
 from medledger.api.cli.output import emit, show, table
+from medledger.ledger.clock import Clock
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError
 from medledger.standards.instants import format_instant, parse_span
@@ -31,7 +31,7 @@ def create_token(
     """Grant a token, and print it. It cannot be shown again."""
     if expires and not expires.isdigit():
         with suppress(InvalidError):
-            expires = format_instant(time.time_ns() // 1000 + parse_span(expires))
+            expires = format_instant(Clock().now() + parse_span(expires))
     with connect(data, url) as client:
         answer = client.post("/v1/tokens", {"name": name, "role": role, "expires_utc": expires})
         emit(answer, as_json, lambda _: show(answer["token"]))

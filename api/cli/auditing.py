@@ -1,6 +1,5 @@
 """Taking the evidence away, and checking it."""
 
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +9,7 @@ from medledger.api.cli import views
 from medledger.api.cli.client import Client, connect
 from medledger.api.cli.options import HERE, Data, Json, Roots, Url
 from medledger.api.cli.output import emit, progress_bar, say, show
+from medledger.ledger.clock import Clock
 from medledger.runtime.link import read_verifier_key
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError, RefusalError
@@ -80,7 +80,7 @@ def verify(
         trust = Trust(
             key=read_verifier_key(key, "--key") if key else None,
             roots=_certificates(tsa_root),
-            at=require_instant(at, "--at") if at else time.time_ns() // 1000,
+            at=require_instant(at, "--at") if at else Clock().now(),
             since=[_text(path).strip() + "\n" for path in since or ()],
             tolerance=parse_span(tolerance),
             max_delay=parse_span(max_delay) if max_delay else None,

@@ -1,6 +1,5 @@
 """One run of each job, for cron and for operators."""
 
-import base64
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +9,7 @@ from medledger.api.cli import views
 from medledger.api.cli.client import connect
 from medledger.api.cli.options import HERE, Data, Json, Reason, Url
 from medledger.api.cli.output import emit, show
+from medledger.ledger.proofs import decode_b64, encode_b64
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError
 
@@ -34,12 +34,12 @@ def anchor(
     with connect(data, url, anchor_on_exit=False) as client:
         if write_request:
             answer = client.post("/v1/anchors/request")
-            write_request.write_bytes(base64.b64decode(answer["request_b64"]))
+            write_request.write_bytes(decode_b64(answer["request_b64"]))
             line = f"Wrote the request for {answer['size']:,} entries to {write_request}."
             emit(answer, as_json, lambda _: show(line))
             return
         if read_reply:
-            reply = base64.b64encode(read_reply.read_bytes()).decode()
+            reply = encode_b64(read_reply.read_bytes())
             recorded = client.post("/v1/anchors/reply", {"reply_b64": reply})
             answer = {"anchors": [recorded | {"outcome": "anchored"}]}
         else:

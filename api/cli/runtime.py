@@ -1,6 +1,5 @@
 """The host's tools."""
 
-import time
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +8,7 @@ from typer import Argument, Exit, Option, Typer
 from medledger.api.cli.options import Json
 from medledger.api.cli.output import emit, say, show, show_json
 from medledger.api.cli.setup import require_free
+from medledger.ledger.clock import Clock
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError, RefusalError
 from medledger.standards.instants import format_instant, parse_span
@@ -50,7 +50,7 @@ def evaluate(
         INFERENCE_ENVELOPE.check(fields, "envelope")
     if passport and not isinstance(evidence, dict):
         raise InvalidError("a passport is a JSON object", field=str(passport))
-    now = now or format_instant(time.time_ns() // 1000)
+    now = now or format_instant(Clock().now())
     assert rules is not None
     show_json(library.evaluate(evidence, fields, rules, now=now, signature_valid=signature_valid))
 
@@ -101,7 +101,7 @@ def ship(
     shipper = Shipper(
         log_dir, Ledger(url, key=key), key_file or log_dir / "host.key", parse_span(keep)
     )
-    shipper.ship_abandoned(time.time_ns() // 1000)
+    shipper.ship_abandoned(Clock().now())
     count = shipper.lines_shipped
     emit({"lines": count}, as_json, lambda _: show(f"Shipped {count:,} lines."))
 
