@@ -22,6 +22,9 @@ from tests.support.server import MEDLEDGER, Server
 # Clients, and decisions in each request.
 SHAPES = [(1, 1), (64, 1), (512, 1), (2, 1000)]
 
+# Enough that two workers each get some.
+HOSTS = 8
+
 _keys = itertools.count()
 
 
@@ -72,14 +75,14 @@ def ours(
         workload.publish(ledger, token)
     with Server(data.path) as server:
         loads = appends(server.port, "/v1/decisions", token, pool, seconds)
-        shipped = ship(server.port, token, runs[:2], seconds)
+        shipped = ship(server.port, token, runs[:HOSTS], seconds)
         size = size_of(server)
         rng, bearer = Random(2), {"Authorization": f"Bearer {auditor}"}
         paths = (f"/v1/entries/{rng.randrange(size)}" for _ in range(2000))
         proofs = drive(server.port, (request("GET", path, bearer) for path in paths), 1, seconds)
     with Server(data.path, "--workers", "2") as server:
         time.sleep(3)  # for the second worker to start
-        shipped_by_two = ship(server.port, token, runs[2:], seconds)
+        shipped_by_two = ship(server.port, token, runs[HOSTS:], seconds)
         size = size_of(server)
     trust = ["--key", data.verifier_key, "--tsa-root", data.builtin_root]
     return {
@@ -133,7 +136,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=3, help="for each figure")
     parser.add_argument("--passes", type=int, default=3)
     options = parser.parse_args()
-    pool, runs = workload.submissions(80_000), workload.signed_runs(chains=6, each=50)
+    pool, runs = workload.submissions(80_000), workload.signed_runs(chains=2 * HOSTS, each=30)
     with Cluster() as cluster:
         show([one_pass(cluster, pool, runs, options.seconds) for _ in range(options.passes)])
     print()

@@ -7,10 +7,11 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from medledger.ledger.proofs.entry import payload_lines
-from medledger.schemas.canonical import Document
+from medledger.schemas.canonical import Document, canonical_each
 from medledger.schemas.limits import MAX_DOCUMENT_BYTES
 from medledger.schemas.refusals import TooLargeError
 from medledger.standards.instants import Instant
+from medledger.standards.moulds import Castings
 
 
 class Drafts:
@@ -24,7 +25,9 @@ class Drafts:
         self.type = event_type
         self.payloads = payloads
         self.envelopes = envelopes or [b""] * len(payloads)
-        self.lines = payload_lines(payloads)
+        self.lines = payload_lines(
+            payloads.texts if isinstance(payloads, Castings) else canonical_each(payloads)
+        )
         if max(map(len, [*self.lines, *envelopes])) > MAX_DOCUMENT_BYTES:
             limit = f"{MAX_DOCUMENT_BYTES:,} bytes"
             raise TooLargeError(f"a record or envelope may hold {limit} at most")

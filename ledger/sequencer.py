@@ -52,6 +52,7 @@ class Sequencer(Generic[P]):
         self._head: Head | None = None
         self._waiting: SimpleQueue[_Waiting[P] | None] = SimpleQueue()
         self._admission = threading.Lock()
+        self.core = threading.Lock()  # held for each turn, so that heavy work can keep out of one
         self._queued = 0
         self._closed = False
         self._thread = threading.Thread(target=self._serve, name="sequencer", daemon=True)
@@ -127,7 +128,7 @@ class Sequencer(Generic[P]):
 
     def _take_turn(self, requests: list[Request[P, Any]]) -> list[Any]:
         head, self._head = self._head, None  # trusted again only after a commit
-        with self._database.write() as connection:
+        with self.core, self._database.write() as connection:
             store, projector = Store(connection), self._projector
             if head is None or head.checkpoint != store.checkpoint:
                 projector.forget(undone=head is None or store.size <= head.frontier.size)

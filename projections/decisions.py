@@ -7,16 +7,19 @@ and a finished block is totalled once, so that no query reads every row.
 import struct
 from collections.abc import Collection
 from hashlib import sha256
+from itertools import chain
 from typing import Any
 
 import orjson
 from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, literal, select
 
-from medledger.ledger.database import insert_rows
+from medledger.ledger.database import execute, insert_rows
 from medledger.ledger.events import Run
 from medledger.projections import tables
 from medledger.projections.retries import RetryKeys, body_key, retry_key
+from medledger.schemas.canonical import Document
 from medledger.standards.instants import DAY, parse_instant
+from medledger.standards.moulds import Castings
 
 BLOCK_SIZE = 16_384
 
@@ -24,7 +27,7 @@ _KINDS_REMEMBERED = 50_000
 _KIND = select(tables.decision_kinds.c.id).filter_by(digest=bindparam("digest"))
 
 
-def envelope_tag(envelope_hash: str | None) -> int:
+def envelope_tag(envelope_hash: str | bytes | None) -> int:
     """Enough of the hash to rule out all but a few decisions without reading them."""
     return int(envelope_hash[-8:], 16) if envelope_hash else 0
 
@@ -49,28 +52,15 @@ class DecisionProjector:
         self.retries.begin(connection, retry_keys)
 
     def apply(self, run: Run) -> None:
-        actor, kinds, rows = run.actor, self._kinds, self._rows
-        for seq, payload in enumerate(run.payloads, run.first):
-            decision, replay, findings = payload["decision"], payload["replay"], payload["findings"]
-            kind = (
-                actor,
-                decision["passport_id"],
-                payload.get("passport_sha256") or replay.get("passport_sha256"),
-                decision["policy"],
-                decision["policy_version"],
-                payload.get("policy_sha256") or replay.get("policy_sha256"),
-                decision["rule_id"],
-                decision["action"],
-                decision["effective_action"],
-                decision["mode"],
-                replay["outcome"],
-                "position" in payload,
-                " ".join([found["code"] for found in findings]) if findings else "",
-            )
-            kind_id = kinds.get(kind) or self._find_kind(kind, seq)
-            ts = parse_instant(decision["ts"]) or 0
-            tag = envelope_tag(decision["envelope_hash"])
-            rows.append((seq, kind_id, ts if ts > 0 else run.recorded, tag))
+        actor, payloads = run.actor, run.payloads
+        if isinstance(payloads, Castings):
+            self._apply_castings(run, payloads)
+            return
+        for seq, payload in enumerate(payloads, run.first):
+            ts = parse_instant(payload["decision"]["ts"]) or 0
+            tag = envelope_tag(payload["decision"]["envelope_hash"])
+            kind = self._kind_of(actor, payload, seq)
+            self._rows.append((seq, kind, ts if ts > 0 else run.recorded, tag))
             if stated := payload.get("retry"):
                 key = retry_key(actor, stated["key"])
                 self.retries.add((key, seq, stated["count"], body_key(stated["sha256"])))
@@ -84,6 +74,39 @@ class DecisionProjector:
             self._total(block)
             self._pack_tags(block)
             self.retries.index_below((block + 1) * BLOCK_SIZE)
+
+    def _apply_castings(self, run: Run, castings: Castings) -> None:
+        moulds = castings.moulds
+        kinds = {
+            mould: self._kind_of(run.actor, mould.payload, run.first + moulds.index(mould))
+            for mould in dict.fromkeys(moulds)
+        }
+        self._rows += zip(
+            range(run.first, run.first + len(moulds)),
+            map(kinds.__getitem__, moulds),
+            [ts if ts > 0 else run.recorded for ts in castings.times],
+            map(envelope_tag, castings.digests),
+            strict=True,
+        )
+
+    def _kind_of(self, actor: str, payload: Document, seq: int) -> int:
+        decision, replay, findings = payload["decision"], payload["replay"], payload["findings"]
+        kind = (
+            actor,
+            decision["passport_id"],
+            payload.get("passport_sha256") or replay.get("passport_sha256"),
+            decision["policy"],
+            decision["policy_version"],
+            payload.get("policy_sha256") or replay.get("policy_sha256"),
+            decision["rule_id"],
+            decision["action"],
+            decision["effective_action"],
+            decision["mode"],
+            replay["outcome"],
+            "position" in payload,
+            " ".join([found["code"] for found in findings]) if findings else "",
+        )
+        return self._kinds.get(kind) or self._find_kind(kind, seq)
 
     def _find_kind(self, kind: tuple[Any, ...], seq: int) -> int:
         digest = sha256(orjson.dumps(kind)).digest()
@@ -110,9 +133,7 @@ class DecisionProjector:
 
     def _pack_tags(self, block: int) -> None:
         """In place of an index of hashes, which would dirty a page for each decision."""
-        tags, row = [0] * BLOCK_SIZE, tables.decisions.c
-        held = select(row.seq, row.envelope_tag).where(in_block(block))
-        for seq, tag in self._connection.execute(held).all():
-            tags[seq % BLOCK_SIZE] = tag
-        packed = struct.pack(f">{BLOCK_SIZE}I", *tags)
+        held = "SELECT envelope_tag FROM decisions WHERE seq >= ? AND seq < ? ORDER BY seq"
+        rows = execute(self._connection, held, [block * BLOCK_SIZE, (block + 1) * BLOCK_SIZE])
+        packed = struct.pack(f">{len(rows)}I", *chain.from_iterable(rows))
         insert_rows(self._connection, tables.envelope_tags, [(block, packed)])

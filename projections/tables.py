@@ -230,7 +230,7 @@ decisions = Table(
     _required("envelope_tag", BigInteger),
 )
 
-# For each finished block of positions, their envelope tags in order, four bytes each.
+# For each finished block of positions, its decisions' envelope tags in order, four bytes each.
 envelope_tags = Table(
     "envelope_tags", PROJECTIONS, position_key("block"), _required("tags", LargeBinary)
 )

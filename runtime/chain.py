@@ -46,6 +46,13 @@ def segments(folder: Path) -> list[Path]:
     return sorted(folder.glob("[0-9]" * 12 + ".jsonl"))
 
 
+def envelopes_beside(segment: Path) -> dict[bytes, bytes]:
+    """Those that a gate kept for a file of its log, by position in decimal."""
+    path = segment.with_suffix(".envelopes")
+    rows = path.read_bytes().split(b"\n")[:-1] if path.is_file() else []
+    return dict(row.partition(b" ")[::2] for row in rows)
+
+
 class _Appender:
     """A file whose failed append is cut off again, so that no half line stays inside it."""
 

@@ -39,6 +39,11 @@ def is_done(folder: Path) -> bool:
     return bool(disk.load_state(folder / _STATE).get("is_done")) or not folder.exists()
 
 
+def is_shipped(folder: Path) -> bool:
+    """Whether any of a chain has reached a ledger."""
+    return (folder / _STATE).exists()
+
+
 class Shipper:
     def __init__(self, log_dir: Path, ledger: Ledger, key_file: Path, keep: int) -> None:
         self._log_dir, self._ledger, self._key_file, self._keep = log_dir, ledger, key_file, keep

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self, TypeVar
@@ -49,6 +50,7 @@ class Service:
         # Requests that wait on a slow authority must not use up the threads that appends need.
         self.anchoring_slots = threading.Semaphore(4)
         self.has_written = False
+        self._preparer = ThreadPoolExecutor(1, "preparer")
 
     @classmethod
     def open(cls, folder: Folder, clock: Clock | None = None) -> Self:
@@ -60,6 +62,7 @@ class Service:
         return cls(folder, settings, database, clock or Clock())
 
     def close(self) -> None:
+        self._preparer.shutdown()
         self._sequencer.close()
         self.database.close()
 
@@ -90,6 +93,19 @@ class Service:
         with self.database.read() as connection:
             token = require_live(access.find_token(connection, digest), self.clock.now())
         return Caller(token.name, token.role, token.actor, digest)
+
+    async def prepare(self, make: Callable[[], T]) -> T:
+        """Check a large request, off the event loop.
+
+        One at a time, and between turns: threads share one core, so more would only keep the
+        sequencer waiting for it, with every other process waiting for the sequencer's lock.
+        """
+
+        def between_turns() -> T:
+            with self._sequencer.core:
+                return make()
+
+        return await asyncio.wrap_future(self._preparer.submit(between_turns))
 
     def run(
         self,

@@ -1,10 +1,12 @@
 """Turning a run's lines into events. A signed line is never refused: that would block its chain."""
 
 import base64
+from binascii import hexlify
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeAlias
 
 from medledger.ledger.events import Drafts
 from medledger.schemas.canonical import Document, canonical_each, canonical_json, parse_each
@@ -16,70 +18,74 @@ from medledger.schemas.validation import UNKNOWN_FIELD
 from medledger.service.review import Memory, Reviewed
 from medledger.standards.findings import Finding, finding
 from medledger.standards.hostlog import SignedRun
-from medledger.standards.instants import parse_instant
+from medledger.standards.instants import Instant, parse_instant
 
 _DECISION = LINES["decision"]
-_LEDGERS_OWN = {"attachment", "findings", "replay", "shipped_as"}
 _UNCHAINED = finding("line_unchained", "its position or prev_hash does not follow the line before")
 _BAD_ENVELOPE = finding("invalid_envelope", "the envelope that came with it is not a valid one")
 
 
-def events_of(run: SignedRun, previous: str, memory: Memory) -> list[Reviewed | Drafts]:
-    """One event for each line, in order. `previous` is the hash that the first must name."""
-    bodies = parse_each(run.lines, MAX_LINE_BYTES)
-    links = [previous, *(value.hex() for value in run.hashes[:-1])]
-    times = [
-        parse_instant(body["decision"]["ts"]) if _DECISION.accepts(body) else None
-        for body in bodies
-    ]
-    events: list[Reviewed | Drafts] = []
-    for is_decision, group in groupby(range(len(bodies)), lambda at: times[at] is not None):
-        members = list(group)
-        if is_decision:
-            part = slice(members[0], members[-1] + 1)
-            events.append(_decisions(run, part, bodies[part], links[part], times[part], memory))
-        else:
-            events += [_other(run, at, bodies[at], links[at]) for at in members]
-    return events
+Events: TypeAlias = Iterator[Reviewed | Drafts]
 
 
-def entry_hash_of(payload: Document) -> str:
-    """The hash of the line behind a payload."""
-    if "entry_hash" in payload:
-        return str(payload["entry_hash"])
-    if "shipped_as" in payload:
-        return sha256(payload["shipped_as"].encode()).hexdigest()
-    body = payload.get("line") or {k: v for k, v in payload.items() if k not in _LEDGERS_OWN}
-    return sha256(canonical_json(body)).hexdigest()
+class Lines:
+    """A run's lines. `previous` is the hash that the first must name."""
+
+    def __init__(self, run: SignedRun, previous: str, memory: Memory) -> None:
+        self._run, self._memory = run, memory
+        self._links = [previous.encode(), *map(hexlify, run.hashes[:-1])]
+        self._attachments = [hexlify(sha256(e).digest()) if e else b"" for e in run.envelopes]
+        parsed = parse_each(run.envelopes, MAX_DOCUMENT_BYTES)
+        self._parsed = [one if INFERENCE_ENVELOPE.accepts(one) else None for one in parsed]
+
+    def events(self) -> Events:
+        """One event for each line, in order."""
+        run, known = self._run, self._memory.known
+        each = run.positions, run.lines, self._links, self._attachments, self._parsed
+        for part, cast in known.moulds.cast(*each):
+            if cast:
+                envelopes = run.envelopes[part], self._parsed[part]
+                yield Reviewed(self._memory, cast, *envelopes, cast.times, cast_by=known)
+            else:
+                yield from self._read(part)
+
+    def _read(self, part: slice) -> Events:
+        bodies = parse_each(self._run.lines[part], MAX_LINE_BYTES)
+        times = [
+            parse_instant(body["decision"]["ts"]) if _DECISION.accepts(body) else None
+            for body in bodies
+        ]
+        rows = zip(range(part.start, part.stop), bodies, times, strict=True)
+        for is_decision, group in groupby(rows, lambda row: row[2] is not None):
+            if is_decision:
+                yield self._decisions(*zip(*group, strict=True))
+            else:
+                yield from (_other(self._run, at, body, self._links[at]) for at, body, _ in group)
+
+    def _decisions(
+        self, indices: Sequence[int], bodies: Sequence[Document], times: Sequence[Instant]
+    ) -> Reviewed:
+        run, part = self._run, slice(indices[0], indices[-1] + 1)
+        envelopes, extra = list(run.envelopes[part]), defaultdict(list)
+        for at, body, text in zip(indices, bodies, canonical_each(bodies), strict=True):
+            # A line is not stored twice if its payload spells it out again, byte for byte.
+            if text != run.lines[at]:
+                body["shipped_as"] = run.lines[at].decode()
+            if not _follows(body, run.positions[at], self._links[at]):
+                extra[at - part.start].append(_UNCHAINED)
+            if self._parsed[at]:
+                body["attachment"] = self._attachments[at].decode()
+            elif run.envelopes[at]:
+                envelopes[at - part.start] = b""
+                extra[at - part.start].append(_BAD_ENVELOPE)
+        return Reviewed(self._memory, bodies, envelopes, self._parsed[part], times, extra)
 
 
-def _decisions(
-    run: SignedRun,
-    part: slice,
-    bodies: list[Document],
-    links: list[str],
-    times: Sequence[Any],
-    memory: Memory,
-) -> Reviewed:
-    lines, envelopes = run.lines[part], list(run.envelopes[part])
-    extra: dict[int, list[Finding]] = {}
-    # A line is not stored twice if its payload spells it out again, byte for byte.
-    for at, (text, line) in enumerate(zip(canonical_each(bodies), lines, strict=True)):
-        if text != line:
-            bodies[at]["shipped_as"] = line.decode()
-    parsed = parse_each(envelopes, MAX_DOCUMENT_BYTES)
-    for at, (body, position) in enumerate(zip(bodies, run.positions[part], strict=True)):
-        if body["prev_hash"] != links[at] or body["position"] != position:
-            extra[at] = [_UNCHAINED]
-        if INFERENCE_ENVELOPE.accepts(parsed[at]):
-            body["attachment"] = sha256(envelopes[at]).hexdigest()
-        elif envelopes[at]:
-            envelopes[at], parsed[at] = b"", None
-            extra.setdefault(at, []).append(_BAD_ENVELOPE)
-    return Reviewed(memory, bodies, envelopes, parsed, times, extra)
+def _follows(body: Document, position: int, link: bytes) -> bool:
+    return bool(body["position"] == position and body["prev_hash"].encode() == link)
 
 
-def _other(run: SignedRun, at: int, body: Any, link: str) -> Drafts:
+def _other(run: SignedRun, at: int, body: Any, link: bytes) -> Drafts:
     line, position = run.lines[at], run.positions[at]
     if fault := _fault(body):
         detail = f"line {position} of chain {run.statement['chain']} is not a valid line: {fault}"
@@ -90,7 +96,7 @@ def _other(run: SignedRun, at: int, body: Any, link: str) -> Drafts:
             return Drafts("host.garbled", [garbled])
         return Drafts("host.garbled", [garbled | {"attachment": sha256(kept).hexdigest()}], [kept])
     findings = list(_reported(body))
-    if (body["prev_hash"], body["position"]) != (link, position):
+    if not _follows(body, position, link):
         findings.append(_UNCHAINED)
     spelling = {} if canonical_json(body) == line else {"shipped_as": line.decode()}
     return Drafts("host.reported", [{"line": body, "findings": findings, **spelling}])

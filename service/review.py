@@ -21,14 +21,16 @@ from medledger.service.writer import Writer
 from medledger.standards.decision import CLOCK_LEAD, Reviewer, names_in
 from medledger.standards.findings import Finding
 from medledger.standards.instants import Instant
+from medledger.standards.moulds import Castings, Moulds
 
 _REVIEWERS_REMEMBERED = 2000
 
 
 @dataclass
-class _Known:
+class Known:
     version: int
     reviewers: dict[tuple[Any, ...], Reviewer] = field(default_factory=dict)
+    moulds: Moulds = field(default_factory=Moulds)
 
     def load(self, connection: Connection, names: tuple[Any, ...]) -> Reviewer:
         if names not in self.reviewers:
@@ -47,11 +49,11 @@ class _Known:
 
 
 class Memory:
-    """One process's reviewers. It is filled under the lock, and only read outside it."""
+    """One process's reviewers, which are loaded only under the lock, and the moulds they left."""
 
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
-        self.known = _Known(-1)
+        self.known = Known(-1)
 
 
 class Reviewed:
@@ -65,14 +67,20 @@ class Reviewed:
         parsed: Sequence[Document | None],
         times: Sequence[Instant],
         extra: dict[int, list[Finding]] | None = None,
+        cast_by: Known | None = None,
     ) -> None:
+        """With `cast_by`, the payloads came from its moulds, and so are reviewed already."""
         self._memory, self._extra = memory, extra or {}
         self.payloads, self._times = payloads, times
         self._envelopes, self._parsed = envelopes, parsed
-        known, now = memory.known, memory.clock.now()
+        known, now = cast_by or memory.known, memory.clock.now()
         self._version = None
         # A finding on a host's clock quotes the entry's time, which is not known yet.
-        if max(times) - now < CLOCK_LEAD // 2 and self._review(known.reviewers.get, now):
+        if max(times) - now >= CLOCK_LEAD // 2:
+            return
+        if cast_by:
+            self._drafts = Drafts("decision.recorded", payloads, envelopes)
+        if cast_by or self._review(known, known.reviewers.get, now):
             self._version = known.version
 
     def drafts(self, writer: Writer) -> Drafts:
@@ -81,27 +89,34 @@ class Reviewed:
         if version != self._version or max(self._times) - now > CLOCK_LEAD:
             known = self._memory.known
             if known.version != version or version >= writer.turn.first:
-                known = _Known(version)
-            self._review(partial(known.load, writer.connection), now)
+                known = Known(version)
+            self.payloads = list(self.payloads)
+            self._review(known, partial(known.load, writer.connection), now)
             self._version = None
             if version < writer.turn.first:  # or it would remember what may yet be undone
                 self._memory.known = known
         return self._drafts
 
-    def _review(self, find: Callable[[tuple[Any, ...]], Reviewer | None], now: Instant) -> bool:
+    def _review(
+        self, known: Known, find: Callable[[tuple[Any, ...]], Reviewer | None], now: Instant
+    ) -> bool:
+        reviewers = []
         for payload, envelope, ts in zip(self.payloads, self._parsed, self._times, strict=True):
             if (reviewer := find(names_in(payload))) is None:
                 return False
             reviewer.review(payload, envelope, ts, now)
+            reviewers.append(reviewer)
         for at, findings in self._extra.items():
             self.payloads[at]["findings"] += findings
         self._drafts = Drafts("decision.recorded", self.payloads, self._envelopes)
+        if "position" in self.payloads[0]:
+            known.moulds.learn(reviewers, self.payloads)
         return True
 
 
 def findings_in(payloads: Sequence[Document], first: int) -> list[Document]:
     found: list[Document] = []
-    for seq, payload in enumerate(payloads, first):
+    for seq, payload in enumerate(() if isinstance(payloads, Castings) else payloads, first):
         if payload["findings"]:
             found += [{"seq": seq, **one} for one in payload["findings"]]
     return found

@@ -10,11 +10,11 @@ from medledger.projections.hosts import HeldRun
 from medledger.schemas.canonical import Document, parse_each
 from medledger.schemas.limits import MAX_LINE_BYTES
 from medledger.schemas.refusals import InvalidError
-from medledger.service.lines import entry_hash_of, events_of
+from medledger.service.lines import Lines
 from medledger.service.review import Memory, Reviewed, findings_in
 from medledger.service.writer import Recorded, Writer
 from medledger.standards.findings import finding
-from medledger.standards.hostlog import NO_HASH, SignedRun
+from medledger.standards.hostlog import NO_HASH, SignedRun, entry_hash_of
 
 
 class Shipment:
@@ -26,7 +26,7 @@ class Shipment:
         self.count = len(run.lines)
         (opening,) = parse_each(run.lines[:1], MAX_LINE_BYTES)
         self._claimed_link = str(opening.get("prev_hash")) if isinstance(opening, dict) else ""
-        self._events = events_of(run, self._claimed_link, memory)
+        self._events = list(Lines(run, self._claimed_link, memory).events())
 
     def __call__(self, writer: Writer) -> Recorded:
         run, said = self._run, self._run.statement
@@ -54,7 +54,7 @@ class Shipment:
     def _accept(self, writer: Writer, head: str) -> Recorded:
         run, events = self._run, self._events
         if self._claimed_link != head:
-            events = events_of(run, head, self._memory)
+            events = list(Lines(run, head, self._memory).events())
         drafts = [one.drafts(writer) if isinstance(one, Reviewed) else one for one in events]
         seq, findings = writer.record("host.shipped", run.as_recorded()), []
         for some in drafts:

@@ -3,7 +3,7 @@
 The outcome depends only on what is passed in, so whoever holds the log can repeat it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,7 +39,9 @@ class KnownPassport:
 
     @property
     def untroubled(self) -> range:
-        """The times at which it is plainly active."""
+        """When it is plainly active: since its reinstatement, or until its first trouble."""
+        if len(self.changes) > 1 and self.changes[-1][1] is Status.ACTIVE:
+            return range(max(self.issued, self.changes[-1][0]), self.expiry)
         ends = [effective for effective, status in self.changes if status is not Status.ACTIVE]
         return range(self.issued, min([self.expiry, *ends]))
 
@@ -102,6 +104,37 @@ class Reviewer:
             replay = replay | {"policy_sha256": policy.sha256}
         payload["replay"] = replay
 
+    def alike_test(self, sound: Document) -> Callable[[Document | None, str, Instant], bool]:
+        """Whether a decision that differs from a sound one in envelope and time alone is sound too.
+
+        It may say no to one that is. The caller answers for the envelope's hash and the clock.
+        """
+        if self._bound is None:
+            return lambda *_: False
+        rules, passport = self._bound, self._passports[0]
+        start, stop = self._untroubled.start, self._untroubled.stop  # `in` would divide
+        if "attachment" not in sound:
+            return lambda _envelope, _now, ts: start <= ts < stop
+        said, valid = sound["decision"], sound.get("signature_valid")
+        unresolved = set(said["unresolved"])
+        outcomes = [rules.default, *rules.outcomes]
+        fitting = {id(one) for one in outcomes if not _differences(one | _varying(said), said)}
+        if sound["replay"]["outcome"] != "confirmed" or said["passport_id"] != passport.passport_id:
+            fitting = set()
+
+        match, document, model_id = rules.match, passport.document, passport.model_id
+
+        def test(envelope: Any, now: str, ts: Instant) -> bool:
+            outcome, missed = match(document, envelope, now, ts, valid)
+            return (
+                id(outcome) in fitting
+                and (set(missed) == unresolved if missed else not unresolved)
+                and start <= ts < stop
+                and envelope["model_id"] == model_id
+            )
+
+        return test
+
     def _passport_at(self, ts: Instant, findings: list[Finding]) -> KnownPassport | None:
         candidates = self._passports
         if len(candidates) > 1:
@@ -152,6 +185,11 @@ def _contradictions(payload: Document, lead: int) -> list[Finding]:
     if lead > CLOCK_LEAD:
         findings.append(finding("clock_ahead", f"it is dated {format_span(lead)} after its entry"))
     return findings
+
+
+def _varying(said: Document) -> Any:
+    """The members of a decision that do not come from the rule that fired."""
+    return {name: said[name] for name in ("passport_id", "envelope_hash", "unresolved", "ts")}
 
 
 def _could_say(rules: Rules, said: Document) -> bool:

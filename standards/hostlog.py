@@ -19,6 +19,7 @@ NO_HASH = "0" * 64
 _HASH_MEMBER = b',"entry_hash":"'
 _SEAL_LENGTH = len(_HASH_MEMBER) + 64 + len(b'"}\n')
 _LONGEST_STATEMENT = 4096
+_LEDGERS_OWN = {"attachment", "findings", "replay"}
 
 
 def seal_line(body: Document) -> tuple[bytes, str]:
@@ -51,6 +52,19 @@ def follow_chain(lines: Iterable[tuple[str, Any]], previous: str | None) -> Iter
             raise InvalidError("lines were removed or reordered just before this one", field=place)
         previous = line["entry_hash"].removeprefix("sha256:")
         yield body
+
+
+def shipped_line(payload: Document) -> bytes:
+    """The bytes that a host signed, from the payload that records them."""
+    if "shipped_as" in payload:
+        return str(payload["shipped_as"]).encode()
+    body = payload.get("line") or {k: v for k, v in payload.items() if k not in _LEDGERS_OWN}
+    return canonical_json(body)
+
+
+def entry_hash_of(payload: Document) -> str:
+    """The hash of the line behind a payload, even of one that the payload does not hold."""
+    return str(payload.get("entry_hash") or sha256(shipped_line(payload)).hexdigest())
 
 
 def endorsement_text(host: str, public_key_b64: str) -> bytes:

@@ -7,10 +7,12 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from medledger.runtime.chain import envelopes_beside
+from medledger.runtime.shipper import is_shipped
 from medledger.runtime.verify import read_chain
 from medledger.schemas.canonical import parse_json
 from medledger.schemas.decision import DECISION, DECISION_GROUNDS
-from medledger.schemas.refusals import MalformedError, RefusalError, TooLargeError
+from medledger.schemas.refusals import ConflictError, MalformedError, RefusalError, TooLargeError
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")
 
@@ -66,12 +68,18 @@ def read_documents(path: Path) -> Iterator[Found]:
 
 def _decision_log(path: Path, name: str) -> Iterator[Found]:
     """The whole chain is checked before any of it is passed on. Nobody signed it."""
+    if is_shipped(path.parent):
+        advice = "to import it too would record its decisions twice; `runtime ship` sends the rest"
+        raise ConflictError(f"its gate ships this log, and {advice}")
     for _ in read_chain([path]):
         pass
+    envelopes = envelopes_beside(path)
     for number, body in enumerate(read_chain([path]), 1):
         flat = {key: body[key] for key in DECISION.shape["required"] if key in body}
         if decision := body.get("decision", flat if "action" in flat else None):
             beside = {key: body[key] for key in (*DECISION_GROUNDS, "envelope") if key in body}
+            if envelope := envelopes.get(str(body.get("position")).encode()):
+                beside["envelope"] = envelope.decode(errors="replace")
             yield Found(f"{name}, line {number}", {"decision": decision, **beside})
 
 

@@ -52,7 +52,9 @@ class Appender:
         if len(body) <= _PARSED_INLINE:
             batch = DecisionBatch(memory, parse_json(body), key)
         else:
-            batch = await run_in_threadpool(lambda: DecisionBatch(memory, parse_json(body), key))
+            batch = await self._service.prepare(
+                lambda: DecisionBatch(memory, parse_json(body), key)
+            )
         return await self._service.record_async(
             caller, batch, batch.count, batch.retry_keys(caller)
         )

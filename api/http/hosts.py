@@ -3,7 +3,6 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
-from starlette.concurrency import run_in_threadpool
 
 from medledger.api.http.bodies import read_body
 from medledger.api.http.openapi import records
@@ -37,7 +36,7 @@ class Policies(Paged):
 async def ship(caller: Host, ledger: Ledger, request: Request) -> Response:
     """Record a signed run of a host's decision log, and replay its decisions."""
     data = await read_body(request.receive, request.headers.get("content-length"), is_json=False)
-    shipment = await run_in_threadpool(Shipment, ledger.memory, data)
+    shipment = await ledger.prepare(lambda: Shipment(ledger.memory, data))
     answer = await ledger.record_async(caller, shipment, shipment.count, ())
     if reason := _CONFLICTS.get(answer["outcome"]):
         return as_problem(ConflictError(reason, **answer))

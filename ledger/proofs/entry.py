@@ -15,7 +15,7 @@ import orjson
 
 from medledger.ledger.proofs import ProofError
 from medledger.ledger.proofs.tree import leaf_hash
-from medledger.schemas.canonical import Document, canonical_each
+from medledger.schemas.canonical import Document
 from medledger.standards.instants import Instant, parse_instant
 
 FORMAT_VERSION = 1
@@ -76,10 +76,10 @@ def chain_entries(
     return entries, leaves
 
 
-def payload_lines(payloads: Sequence[Document]) -> list[bytes]:
+def payload_lines(texts: Sequence[bytes]) -> list[bytes]:
     """The salt keeps an erased payload from being guessed back from its hash."""
-    salts = os.urandom(_SALT_DIGITS // 2 * len(payloads)).hex(" ", _SALT_DIGITS // 2).encode()
-    return list(map(b" ".join, zip(salts.split(), canonical_each(payloads), strict=True)))
+    salts = os.urandom(_SALT_DIGITS // 2 * len(texts)).hex(" ", _SALT_DIGITS // 2).encode()
+    return list(map(b" ".join, zip(salts.split(), texts, strict=True)))
 
 
 def payload_of(line: bytes) -> Document:

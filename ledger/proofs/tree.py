@@ -7,7 +7,7 @@ the complete nodes below it. Prover and checker share the functions that list a 
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from hashlib import sha256
-from itertools import chain
+from itertools import chain, count, repeat
 from typing import TypeAlias
 
 from medledger.ledger.proofs import ProofError
@@ -77,7 +77,7 @@ class Frontier:
         fresh: dict[Node, bytes] = {}
         height, first, row = 0, self.size, list(leaves)
         while row:
-            fresh.update({(height, index): value for index, value in enumerate(row, first)})
+            fresh.update(zip(zip(repeat(height), count(first)), row, strict=False))
             if first % 2:
                 row.insert(0, self.nodes[height, first - 1])
             height, first, row = height + 1, first // 2, parents_of(row)

@@ -1,4 +1,4 @@
-"""A policy's conditions, each turned once into a function (section 3.4).
+"""What each leaf of a policy's conditions means, as a function (section 3.4).
 
 A test takes the three namespaces, with `now` parsed beside them, and a list to which it adds every
 path that it could not read. None stands for both a missing path and a null, which the
@@ -21,48 +21,21 @@ _Read: TypeAlias = Callable[[Document], Any]
 
 _ORDER = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _PLAIN: dict[str, Callable[[Any, Any], bool]] = {**_ORDER, "==": operator.eq, "!=": operator.ne}
-_NAMESPACES = ("passport", "inference", "runtime")
 _parsed = lru_cache(256)(parse_instant)
 _UNITS = (7 * DAY, DAY, HOUR, MINUTE, SECOND)
 
 
-def compile_condition(condition: Document) -> Test:
-    if "not" in condition:
-        inner = compile_condition(condition["not"])
-        return lambda spaces, unresolved: not inner(spaces, unresolved)
-    if "all" in condition or "any" in condition:
-        parts = condition["all" if "all" in condition else "any"]
-        return _joined(list(map(compile_condition, parts)), "all" in condition)
-    op = condition["op"]
+def leaf_test(leaf: Document) -> Test:
+    op = leaf["op"]
     if op == "exists":
-        return _exists(condition)
+        return _exists(leaf)
     if op in AGES:
-        return _age(condition)
+        return _age(leaf)
     if op == "within_envelope":
-        return _within_envelope(condition)
+        return _within_envelope(leaf)
     if op not in COMPARISONS:
         raise ValueError(f"{op!r} is not an operator of the policy language")
-    general = _comparison(condition) if op in _PLAIN else _membership(condition)
-    return _with_shortcut(condition, general)
-
-
-def simplified(condition: Document, passport: Document) -> Document:
-    """A condition that does the same for this one passport, and reads less of it each time."""
-    if all(map(_reads_passport_only, leaves(condition))):
-        unresolved: list[str] = []
-        holds = compile_condition(condition)({"passport": passport}, unresolved)
-        return condition if unresolved else {"all" if holds else "any": []}
-    if "not" in condition:
-        return {"not": simplified(condition["not"], passport)}
-    for joiner in condition.keys() & {"all", "any"}:
-        parts = [simplified(part, passport) for part in condition[joiner]]
-        return {joiner: [part for part in parts if part != {joiner: []}]}
-    ref = condition.get("ref", "")
-    if condition["op"] in COMPARISONS and ref.startswith("passport.") and "as" not in condition:
-        value = _reader(ref)({"passport": passport})
-        if value is not None:
-            return {"path": condition["path"], "op": condition["op"], "value": value}
-    return condition
+    return _comparison(leaf) if op in _PLAIN else _membership(leaf)
 
 
 def leaves(condition: Any) -> Iterator[Document]:
@@ -83,34 +56,7 @@ def parse_duration(text: Any) -> int | None:
     return sum(int(count or 0) * unit for count, unit in zip(match.groups(), _UNITS, strict=True))
 
 
-def _reads_passport_only(leaf: Document) -> bool:
-    paths = [leaf[side] for side in ("path", "ref") if side in leaf]
-    return leaf["op"] not in AGES and all(path.startswith("passport.") for path in paths)
-
-
-def _joined(tests: list[Test], is_all: bool) -> Test:
-    """Never short-circuits, so that `unresolved` holds all that the policy reached for."""
-    if len(tests) == 1:
-        return tests[0]
-    if len(tests) != 2:
-        join = all if is_all else any
-        return lambda spaces, unresolved: join([one(spaces, unresolved) for one in tests])
-    one, other = tests
-    if is_all:
-        return lambda spaces, unresolved: one(spaces, unresolved) & other(spaces, unresolved)
-    return lambda spaces, unresolved: one(spaces, unresolved) | other(spaces, unresolved)
-
-
-def _top_level(path: str) -> tuple[str, str] | None:
-    """Most paths are a namespace and one name, and need no walk."""
-    root, _, name = path.partition(".")
-    return (root, name) if root in _NAMESPACES and name and "." not in name else None
-
-
-def _reader(path: str) -> _Read:
-    if place := _top_level(path):
-        root, member = place
-        return lambda spaces: spaces[root].get(member)
+def reader(path: str) -> _Read:
     steps = [(s, int(s) if re.fullmatch("[0-9]{1,18}", s) else None) for s in path.split(".")]
 
     def read(value: Any) -> Any:
@@ -127,10 +73,7 @@ def _reader(path: str) -> _Read:
 
 
 def _exists(leaf: Document) -> Test:
-    read, wanted = _reader(leaf["path"]), leaf.get("value") is not False
-    if place := _top_level(leaf["path"]):
-        root, name = place
-        return lambda spaces, _: (spaces[root].get(name) is not None) is wanted
+    read, wanted = reader(leaf["path"]), leaf.get("value") is not False
     return lambda spaces, _: (read(spaces) is not None) is wanted
 
 
@@ -138,7 +81,7 @@ def _instant_reader(path: str) -> _Read:
     """A passport's dates come again and again, so the latest are remembered."""
     if path == "runtime.now":
         return operator.itemgetter("now")
-    read = _reader(path)
+    read = reader(path)
 
     def instant(spaces: Document) -> Instant | None:
         text = read(spaces)
@@ -150,45 +93,14 @@ def _instant_reader(path: str) -> _Read:
 def _right_side(leaf: Document) -> tuple[_Read, str]:
     """How to read it, and the path to blame if it cannot be used."""
     if "ref" in leaf:
-        return _reader(leaf["ref"]), leaf["ref"]
+        return reader(leaf["ref"]), leaf["ref"]
     value = leaf.get("value")
     return lambda _: value, leaf["path"]
 
 
-def _with_shortcut(leaf: Document, general: Test) -> Test:
-    """Most leaves hold a top-level field against a literal of its own type, and need no more."""
-    op, place = leaf["op"], _top_level(leaf["path"])
-    if place is None or "ref" in leaf or "as" in leaf:
-        return general
-    (root, name), compare = place, _PLAIN.get(op)
-    value: Any = leaf.get("value")
-    if compare and is_number(value):
-
-        def test(spaces: Document, unresolved: list[str]) -> bool:
-            left = spaces[root].get(name)
-            if type(left) is float and -1e308 < left < 1e308:
-                return compare(left, value)
-            return general(spaces, unresolved)
-
-        return test
-    if op in _ORDER:
-        return general
-    members = value if compare is None and isinstance(value, list) else [value]
-    simple = frozenset(member for member in members if isinstance(member, str | bool))
-    wanted = op in ("==", "in")
-
-    def is_among(spaces: Document, unresolved: list[str]) -> bool:
-        left = spaces[root].get(name)
-        if type(left) is str or type(left) is bool:
-            return (left in simple) is wanted
-        return general(spaces, unresolved)
-
-    return general if value is None else is_among
-
-
 def _comparison(leaf: Document) -> Test:
     path, op, compare = leaf["path"], leaf["op"], _PLAIN[leaf["op"]]
-    read_left, (read_right, right_path) = _reader(path), _right_side(leaf)
+    read_left, (read_right, right_path) = reader(path), _right_side(leaf)
     if leaf.get("as") == "timestamp":
         literal = parse_instant(leaf.get("value"))
         read_left = _instant_reader(path)
@@ -214,7 +126,7 @@ def _comparison(leaf: Document) -> Test:
 def _membership(leaf: Document) -> Test:
     """Fails closed: what cannot be read is not a member, so `not_in` fires."""
     path, wanted, as_instants = leaf["path"], leaf["op"] == "in", leaf.get("as") == "timestamp"
-    read_left, (read_right, right_path) = _reader(path), _right_side(leaf)
+    read_left, (read_right, right_path) = reader(path), _right_side(leaf)
 
     def test(spaces: Document, unresolved: list[str]) -> bool:
         left, right = read_left(spaces), read_right(spaces)
@@ -263,7 +175,7 @@ def _age(leaf: Document) -> Test:
 
 def _within_envelope(leaf: Document) -> Test:
     path, wanted = leaf["path"], leaf.get("value", "within")
-    read_site, (read_bands, bands_path) = _reader(path), _right_side(leaf)
+    read_site, (read_bands, bands_path) = reader(path), _right_side(leaf)
 
     def test(spaces: Document, unresolved: list[str]) -> bool:
         found = verdict(read_site(spaces), read_bands(spaces))

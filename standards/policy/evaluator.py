@@ -8,9 +8,9 @@ import orjson
 
 from medledger.schemas.canonical import Document, digest_of
 from medledger.schemas.refusals import InvalidError
-from medledger.standards.instants import parse_instant
+from medledger.standards.instants import Instant, parse_instant
 from medledger.standards.passport import passport_id
-from medledger.standards.policy.conditions import compile_condition, simplified
+from medledger.standards.policy.compiler import compile_rules
 
 DEFAULT_BECAUSE = "no rule matched; the policy's default_action was applied"
 
@@ -46,10 +46,7 @@ class Rules:
             self.mode = "enforce" if policy.get("mode") == "enforce" else "log_only"
             self.policy = policy
             self.default = self._outcome(None, policy["default_action"], DEFAULT_BECAUSE)
-            conditions = [rule["when"] for rule in policy["rules"]]
-            if passport is not None:
-                conditions = [simplified(condition, passport) for condition in conditions]
-            tests = list(map(compile_condition, conditions))
+            self._match = compile_rules([rule["when"] for rule in policy["rules"]], passport)
             self.outcomes = [
                 self._outcome(rule["id"], rule["then"], rule.get("because", ""))
                 for rule in policy["rules"]
@@ -58,7 +55,7 @@ class Rules:
             raise ValueError(
                 f"this is not a policy ({error!r}); validate_policy says why"
             ) from None
-        self._rules = list(zip(tests, self.outcomes, strict=True))
+        self._by_index = [*self.outcomes, self.default]
 
     def decide(
         self,
@@ -70,29 +67,39 @@ class Rules:
         envelope_hash: str | None,
     ) -> Decision:
         """The last two arguments derive from the first two; callers have them anyway."""
+        outcome, unresolved = self.match(
+            passport, envelope, now, parse_instant(now), signature_valid
+        )
+        decision = outcome.copy()
+        decision["passport_id"] = passport_id
+        decision["envelope_hash"] = envelope_hash
+        decision["unresolved"] = unresolved
+        decision["ts"] = now
+        return decision
+
+    def match(
+        self,
+        passport: Document | None,
+        envelope: Document | None,
+        now: str,
+        instant: Instant | None,
+        signature_valid: bool | None,
+    ) -> tuple[Decision, list[str]]:
+        """One of `outcomes`, or `default`; and the paths that could not be read on the way."""
         runtime = {
             "now": now,
             "signature_valid": signature_valid,
             "passport_present": passport is not None,
         }
-        spaces = {
-            "passport": passport if isinstance(passport, dict) else _NOTHING,
-            "inference": envelope if isinstance(envelope, dict) else _NOTHING,
-            "runtime": runtime,
-            "now": parse_instant(now),
-        }
         unresolved: list[str] = []
-        for test, outcome in self._rules:
-            if test(spaces, unresolved):
-                decision = outcome.copy()
-                break
-        else:
-            decision = self.default.copy()
-        decision["passport_id"] = passport_id
-        decision["envelope_hash"] = envelope_hash
-        decision["unresolved"] = list(dict.fromkeys(unresolved)) if unresolved else unresolved
-        decision["ts"] = now
-        return decision
+        index = self._match(
+            passport if isinstance(passport, dict) else _NOTHING,
+            envelope if isinstance(envelope, dict) else _NOTHING,
+            runtime,
+            instant,
+            unresolved,
+        )
+        return self._by_index[index], list(dict.fromkeys(unresolved)) if unresolved else unresolved
 
     def _outcome(self, rule_id: str | None, action: str, because: str) -> Decision:
         return {

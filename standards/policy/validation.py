@@ -13,7 +13,7 @@ from medledger.schemas.refusals import InvalidError
 from medledger.schemas.shapes import TEXT
 from medledger.schemas.validation import Schema
 from medledger.standards.findings import Finding, finding
-from medledger.standards.policy.conditions import compile_condition, leaves, parse_duration
+from medledger.standards.policy.conditions import leaf_test, leaves, parse_duration
 
 _LABEL = Schema("Label", LABEL)
 # So that the policy fits in an entry, and each of its decisions in a line.
@@ -112,7 +112,7 @@ def _lets_null_through(rule: Document) -> bool:
     """Whether a leaf answers for null as it does for true, though not as it does for false."""
     for leaf in leaves(rule["when"]):
         if leaf["path"] == _SIGNATURE and "ref" not in leaf:
-            test = compile_condition(leaf)
+            test = leaf_test(leaf)
             valid, invalid, unknown = (
                 test({"runtime": {"signature_valid": value, "now": ""}, "now": None}, [])
                 for value in (True, False, None)

@@ -224,3 +224,17 @@ def test_a_decision_log_is_verified_and_imported_as_unsigned(live, cli):
     assert cli("import", "log", *local, "--json").json["known"] == 3
     (counted,) = cli("decisions", "--by", "signed", *local, "--json").json["groups"]
     assert (counted["signed"], counted["count"]) == (False, 3)
+
+
+def test_an_imported_log_brings_its_envelopes_and_a_shipped_one_is_refused(lite, cli):
+    shipping, alone = lite.gate(), lite.gate(folder="alone", ledger=None, status_max_age=None)
+    for gate in shipping, alone:
+        gate.decide(SURE)
+        gate.close()
+    local = ["--data", lite.folder.path]
+    lite.clock.sleep(Clock().now() - lite.clock.now())
+    lite.anchor()
+    assert "its gate ships this log" in cli("import", "host", *local, status=1).err
+    cli("import", "alone", *local)
+    replays = [event.payload["replay"]["outcome"] for event in lite.events("decision.recorded")]
+    assert replays == ["confirmed"] * 2

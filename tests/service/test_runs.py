@@ -18,8 +18,7 @@ from medledger.schemas.events import EVENTS
 from medledger.service import evidence
 from medledger.service import hosts as lifecycle
 from medledger.service.demo.samples import POLICY
-from medledger.service.lines import entry_hash_of
-from medledger.standards.hostlog import endorsement_text
+from medledger.standards.hostlog import endorsement_text, entry_hash_of
 from medledger.standards.instants import MINUTE
 from tests.support.hosts import Host
 from tests.support.ledgers import ADMIN, PASSPORT, START, Ledger, a_passport, a_submission

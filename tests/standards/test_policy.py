@@ -281,3 +281,21 @@ def test_the_examples_are_marked_only_observe_and_draw_no_warning():
     for policy in examples:
         assert (validate_policy(policy), policy["example"]) == ([], True)
         assert policy.get("mode") != "enforce"
+
+
+def test_no_text_of_a_policy_is_ever_run_as_code():
+    hostile = "x')) or exit(1) #\n"
+    leaf = {"path": f"inference.{hostile}", "op": "==", "value": hostile}
+    assert evaluate(None, {hostile: hostile}, policy_of(leaf), now=NOW)["rule_id"] == "r0"
+    with pytest.raises(ValueError, match="not an operator"):
+        evaluate(None, {}, policy_of(leaf | {"op": "== 1 or exit(1) ==", "value": 1}), now=NOW)
+
+
+def test_the_widest_and_deepest_valid_conditions_are_evaluated():
+    leaves = [{"path": "inference.n", "op": "==", "value": n} for n in range(10_000)]
+    deep = leaves[-1]
+    for _ in range(29):
+        deep = {"all": [deep, *[{"all": []}] * 6]}
+    for when in {"any": leaves}, deep:
+        validate_policy(policy := policy_of(when))
+        assert evaluate(None, {"n": 9999}, policy, now=NOW)["rule_id"] == "r0"

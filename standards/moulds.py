@@ -1,0 +1,134 @@
+"""Reviewing a host's routine decisions without parsing them.
+
+A gate's lines differ in four members only: the envelope's hash, the time, the position and the link
+to the line before. So a line that was found sound leaves a mould: its bytes, and its payload's,
+around those four. A line that fills a mould is as valid and as canonical as the first was, and only
+its replay is left to do. Any other line takes the long way, so a mould can never make a finding.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, overload
+
+import orjson
+
+from medledger.schemas.canonical import Document, canonical_json
+from medledger.standards.decision import Reviewer
+from medledger.standards.hostlog import shipped_line
+from medledger.standards.instants import Instant, parse_instant
+
+# The bytes around the four members, and whether the envelope came too.
+Shape: TypeAlias = tuple[bytes, bytes, bytes, bytes, bool]
+
+# Inside a JSON string a quote has a backslash before it, so these can only be structure.
+_HASH, _TS, _LINK = b'"envelope_hash":"sha256:', b',"ts":"', b',"position":%d,"prev_hash":"%s"'
+_ATTACHMENT = b'{"attachment":"'
+_MOULDS_REMEMBERED = 2000
+_LARGEST_SHAPE = 8192
+_is_digest = re.compile(rb"[0-9a-f]{64}").fullmatch
+_needs_no_escape = re.compile(rb"[-+.:0-9TZ]+").fullmatch
+
+
+class Mould:
+    def __init__(self, reviewer: Reviewer, payload: Document) -> None:
+        self.payload, self.reviews_alike = payload, reviewer.alike_test(payload)
+        link = _LINK % (payload["position"], payload["prev_hash"].encode())
+        self.opening = _ATTACHMENT if "attachment" in payload else b""
+        self.shape, _, _ = _cut(shipped_line(payload), link, bool(self.opening))
+        (head, middle, before, self.after, _), _, _ = _cut(canonical_json(payload), link, False)
+        self.head = head[len(self.opening) + 64 if self.opening else 0 :] + _HASH
+        self.middle, self.before = middle + _TS, b'"' + before
+
+
+@dataclass
+class Castings(Sequence[Document]):
+    """The payloads of consecutive decisions that filled moulds. Each is parsed when asked for."""
+
+    moulds: list[Mould] = field(default_factory=list)
+    times: list[Instant] = field(default_factory=list)
+    digests: list[bytes] = field(default_factory=list)
+    texts: list[bytes] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    @overload
+    def __getitem__(self, at: int) -> Document: ...
+
+    @overload
+    def __getitem__(self, at: slice) -> list[Document]: ...
+
+    def __getitem__(self, at: int | slice) -> Any:
+        text = self.texts[at]
+        return orjson.loads(text) if isinstance(text, bytes) else list(map(orjson.loads, text))
+
+
+class Moulds:
+    """Those that one state of the passports and policies has left."""
+
+    def __init__(self) -> None:
+        self._by_shape: dict[Shape, Mould] = {}
+
+    def learn(self, reviewers: Sequence[Reviewer], payloads: Sequence[Document]) -> None:
+        """From shipped decisions that have just been reviewed: one of each rule will do."""
+        samples: dict[tuple[Any, ...], Document] = {}
+        for reviewer, payload in zip(reviewers, payloads, strict=True):
+            if not payload["findings"] and "shipped_as" not in payload:
+                said = payload["decision"]
+                samples[reviewer, "attachment" in payload, said["rule_id"], *said["unresolved"]] = (
+                    payload
+                )
+        for (reviewer, *_), payload in samples.items():
+            mould = Mould(reviewer, payload)
+            if mould.shape[3] and sum(map(len, mould.shape[:4])) < _LARGEST_SHAPE:
+                if len(self._by_shape) >= _MOULDS_REMEMBERED:
+                    self._by_shape.clear()
+                self._by_shape[mould.shape] = mould
+
+    def cast(
+        self,
+        positions: range,
+        lines: Sequence[bytes],
+        links: Sequence[bytes],
+        attachments: Sequence[bytes],
+        envelopes: Sequence[Document | None],
+    ) -> Iterator[tuple[slice, Castings | None]]:
+        """Stretches of lines that fill moulds, with their payloads, and those between them.
+
+        `links` holds the hex hash that each line must name, and `attachments` that of its envelope,
+        empty if none came. An envelope that is not valid is None.
+        """
+        find, start, made = self._by_shape.get, 0, Castings()
+        rows = zip(positions, lines, links, attachments, envelopes, strict=True)
+        for position, line, previous, attached, envelope in rows:
+            link = _LINK % (position, previous)
+            shape, digest, ts = _cut(line, link, attached != b"")
+            if (
+                (mould := find(shape))
+                and (digest == attached and envelope if attached else _is_digest(digest))
+                and _needs_no_escape(ts)
+                and (time := parse_instant(now := ts.decode())) is not None
+                and mould.reviews_alike(envelope, now, time)
+            ):
+                if not made.texts and start < (at := position - positions.start):
+                    yield slice(start, start := at), None
+                made.moulds.append(mould)
+                made.times.append(time)
+                made.digests.append(digest)
+                text = mould.opening, attached, mould.head, digest, mould.middle, ts
+                made.texts.append(b"".join((*text, mould.before, link, mould.after)))
+            elif made.texts:
+                yield slice(start, start := start + len(made)), made
+                made = Castings()
+        if start < len(lines):
+            yield slice(start, len(lines)), made or None
+
+
+def _cut(text: bytes, link: bytes, has_envelope: bool) -> tuple[Shape, bytes, bytes]:
+    """The shape's last part is empty unless every member was found, and `link` too."""
+    head, _, rest = text.partition(_HASH)
+    middle, _, tail = rest[64:].partition(_TS)
+    ts, _, tail = tail.partition(b'"')
+    before, _, after = tail.partition(link)
+    return (head, middle, before, after, has_envelope), rest[:64], ts

@@ -1,0 +1,113 @@
+"""A policy's rules as one Python function, since a call for each leaf costs more than its test.
+
+conditions.py says what every leaf means. This only inlines a leaf's commonest case, and calls that
+for any other. A policy's names and values never enter the source: each is bound as a constant.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from medledger.schemas.canonical import Document
+from medledger.schemas.policy import AGES, COMPARISONS, ORDERINGS
+from medledger.standards.instants import Instant, parse_instant
+from medledger.standards.policy.bands import is_number
+from medledger.standards.policy.conditions import leaf_test, parse_duration, reader
+
+# From the three namespaces, `now` parsed, and a list for the paths that cannot be read, to the
+# index of the first rule that matches, or -1.
+Matcher: TypeAlias = Callable[[Document, Document, Document, Instant | None, list[str]], int]
+
+_NAMESPACES = ("passport", "inference", "runtime")
+_SPACES = '{"passport": passport, "inference": inference, "runtime": runtime, "now": now}'
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+
+
+def compile_rules(conditions: Sequence[Document], passport: Document | None) -> Matcher:
+    """With `passport`, what it holds is read once, here, and the matcher takes no other."""
+    source = _Source(passport)
+    lines = ["def match(passport, inference, runtime, now, unresolved):"]
+    lines += [f" if {source.of(when)}: return {at}" for at, when in enumerate(conditions)]
+    exec("\n".join([*lines, " return -1"]), source.constants)
+    match: Matcher = source.constants["match"]
+    return match
+
+
+class _Source:
+    def __init__(self, passport: Document | None) -> None:
+        self._passport = passport
+        self.constants: dict[str, Any] = {}
+
+    def of(self, condition: Document) -> str:
+        """Never short-circuits, so that `unresolved` holds all that the policy reached for."""
+        if "not" in condition:
+            return f"(not {self.of(condition['not'])})"
+        for joiner, sign in ("all", " & "), ("any", " | "):
+            if joiner in condition:
+                parts = list(map(self.of, condition[joiner]))
+                is_short = 0 < len(parts) < 8  # a long chain of signs would nest too deeply
+                return f"({sign.join(parts)})" if is_short else f"{joiner}([{', '.join(parts)}])"
+        return self._leaf(condition)
+
+    def _leaf(self, leaf: Document) -> str:
+        test = leaf_test(leaf)
+        paths = [leaf[side] for side in ("path", "ref") if side in leaf]
+        if leaf["op"] not in AGES and all(map(self._is_fixed, paths)):
+            unresolved: list[str] = []
+            holds = test({"passport": self._passport}, unresolved)
+            if not unresolved:
+                return str(bool(holds))
+        general = f"{self._bind(test)}({_SPACES}, unresolved)"
+        if leaf["op"] == "exists" and (field := self._field(leaf["path"])):
+            return f"({field} is {'' if leaf.get('value') is False else 'not '}None)"
+        shortcut = self._against_now(leaf) or self._against_value(leaf)
+        return f"({shortcut} else {general})" if shortcut else general
+
+    def _against_now(self, leaf: Document) -> str | None:
+        """A passport's date against the present is the present against one instant."""
+        op, path = leaf["op"], leaf["path"]
+        if not self._is_fixed(path) or (then := parse_instant(self._fixed(path))) is None:
+            return None
+        if op in AGES and (span := parse_duration(leaf.get("value"))) is not None:
+            sign, then = ">" if op == "older_than" else "<", then + span
+        elif op in ORDERINGS and (leaf.get("ref"), leaf.get("as")) == ("runtime.now", "timestamp"):
+            sign = _MIRRORED[op]
+        else:
+            return None
+        return f"now {sign} {self._bind(then)} if now is not None"
+
+    def _against_value(self, leaf: Document) -> str | None:
+        """Most leaves hold a top-level field against a value of its own type."""
+        op, field = leaf["op"], self._field(leaf["path"])
+        if "ref" in leaf:
+            value = self._fixed(leaf["ref"]) if self._is_fixed(leaf["ref"]) else None
+        else:
+            value = leaf.get("value")
+        if op not in COMPARISONS or "as" in leaf or field is None or value is None:
+            return None
+        is_membership = op in ("in", "not_in")
+        if is_number(value) and not is_membership:
+            is_finite = f"type(x := {field}) is float and -1e308 < x < 1e308"
+            return f"x {op} {self._bind(value)} if {is_finite}"
+        if op in ORDERINGS:
+            return None
+        members = value if is_membership and isinstance(value, list) else [value]
+        simple = self._bind(frozenset(one for one in members if isinstance(one, str | bool)))
+        sign = "in" if op in ("==", "in") else "not in"
+        return f"x {sign} {simple} if type(x := {field}) is str or type(x) is bool"
+
+    def _field(self, path: str) -> str | None:
+        """Most paths are a namespace and one name, and need no walk."""
+        root, _, name = path.partition(".")
+        is_plain = root in _NAMESPACES and name and "." not in name
+        return f"{root}.get({self._bind(name)})" if is_plain else None
+
+    def _is_fixed(self, path: str) -> bool:
+        return self._passport is not None and path.startswith("passport.")
+
+    def _fixed(self, path: str) -> Any:
+        return reader(path)({"passport": self._passport})
+
+    def _bind(self, value: Any) -> str:
+        name = f"c{len(self.constants)}"
+        self.constants[name] = value
+        return name
