@@ -101,6 +101,11 @@ class Turn(Generic[P]):
         lines += self._lines[max(span.start - self.first, 0) : max(span.stop - self.first, 0)]
         return list(map(payload_of, lines))
 
+    def entry_hash(self, seq: int) -> bytes:
+        if seq >= self.first:
+            return self._leaves[seq - self.first]
+        return leaf_hash(self.store.lines(tables.entries, range(seq, seq + 1))[0])
+
     def seal(self, signer: Signer) -> None:
         """Store what was appended under a new signed head, which holds once the caller commits."""
         if not self._entries:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, bindparam, insert, select
 
 from medledger.ledger.events import Event
+from medledger.projections.facts import Fact, facts
 from medledger.projections.tables import actors, issuers, revocations, tokens
 from medledger.projections.view import Page, View
 from medledger.schemas.canonical import Document
@@ -85,6 +86,10 @@ def find_issuer(connection: Connection, public_key_b64: str) -> tuple[str, int] 
     return (row.name, row.seq) if row else None
 
 
+def key_endings(connection: Connection, size: int, public_key_b64: str) -> list[Fact]:
+    return facts(connection, size, "issuer.retired", "issuer.compromised", about=public_key_b64)
+
+
 def list_tokens(view: View, page: Page) -> Document:
     def describe(row: Any) -> Document:
         token = Token(*row)
@@ -103,7 +108,10 @@ def list_tokens(view: View, page: Page) -> Document:
 
 def list_issuers(view: View, page: Page) -> Document:
     def describe(row: Any) -> Document:
-        return {"seq": row.seq, "name": row.name, "public_key_b64": row.public_key_b64}
+        ends = key_endings(view.connection, view.size, row.public_key_b64)
+        status = ends[-1].type.removeprefix("issuer.") if ends else "valid"
+        named = {"seq": row.seq, "name": row.name, "public_key_b64": row.public_key_b64}
+        return named | {"status": status, "history": [end.describe() for end in ends]}
 
     found = view.page_rows(select(issuers), issuers.c.seq, page)
     return view.page_of("issuers", found, page, describe)

@@ -18,7 +18,7 @@ from medledger.projections.tables import envelope_tags as tags
 from medledger.projections.view import Page, Query, View
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError
-from medledger.standards.instants import DAY, Instant, format_instant
+from medledger.standards.instants import DAY, NEVER, Instant, format_instant
 
 GROUPINGS = ("host", "day", "signed", *KIND_TEXTS)
 
@@ -36,13 +36,13 @@ class DecisionFilter:
     replay: str | None = None
     finding: str | None = None
     since: Instant = 0
-    until: Instant = 2**62
+    until: Instant = NEVER
     envelope_hash: str | None = None
 
 
 def list_decisions(view: View, page: Page, wanted: DecisionFilter) -> Document:
     found = list(islice(_matches(view, page, wanted), page.limit + 1))
-    names = actor_names(view.store.connection)
+    names = actor_names(view.connection)
 
     def describe(match: tuple[Entry, Document]) -> Document:
         entry, payload = match
@@ -61,7 +61,7 @@ def count_decisions(view: View, wanted: DecisionFilter, by: Sequence[str]) -> Do
     """A decision with a finding is counted, and never among the sound."""
     if unknown := [name for name in by if name not in GROUPINGS]:
         raise InvalidError(f"{unknown[0]!r} is not one of {', '.join(GROUPINGS)}", field="by")
-    names = actor_names(view.store.connection)
+    names = actor_names(view.connection)
     traits = {
         row.id: {**row._asdict(), "host": names[row.actor]}
         for row in view.rows(_kinds(select(kinds), wanted))
@@ -104,7 +104,7 @@ def _matches(view: View, page: Page, wanted: DecisionFilter) -> Iterator[tuple[E
         tag = envelope_tag(wanted.envelope_hash)
         after = after.where(decisions.c.envelope_tag == tag)
         packed = select(tags).where(tags.c.block.between(first, last - 1))
-        rows = view.store.connection.execute(packed.execution_options(yield_per=16))
+        rows = view.connection.execute(packed.execution_options(yield_per=16))
         held = [block for block, tagged in rows if tag.to_bytes(4) in tagged]
     else:
         after = after.limit(page.limit + 1)

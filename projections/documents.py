@@ -1,21 +1,19 @@
-"""Passports and policies, by their digests."""
+"""Result records, passports and policies, by their digests."""
 
-import orjson
 from sqlalchemy import Connection, func, insert, select
 
 from medledger.ledger.events import Event
 from medledger.projections.tables import documents, passport_changes, policies
-from medledger.schemas.canonical import Document, canonical_json
+from medledger.schemas.canonical import Document
 
 
 def keep_document(connection: Connection, event: Event, body: Document) -> None:
-    row = {"sha256": event.payload["sha256"], "seq": event.seq, "body": canonical_json(body)}
+    row = {"sha256": event.payload["sha256"], "seq": event.seq, "body": body}
     connection.execute(insert(documents), row)
 
 
 def document(connection: Connection, sha256: str) -> Document:
-    body = connection.execute(select(documents.c.body).filter_by(sha256=sha256)).scalar_one()
-    return dict(orjson.loads(body))
+    return dict(connection.execute(select(documents.c.body).filter_by(sha256=sha256)).scalar_one())
 
 
 def last_change(connection: Connection) -> int:

@@ -129,7 +129,7 @@ def list_hosts(view: View, page: Page) -> Document:
             "chains": [
                 {"chain": c.chain, "state": c.state, "lines": c.lines}
                 | {"last_heard_utc": format_instant(c.last_heard)}
-                for c in chains(view.store.connection, view.size, row.id)
+                for c in chains(view.connection, view.size, row.id)
             ],
         }
 

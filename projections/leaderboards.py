@@ -1,92 +1,170 @@
-"""Evaluations, and a leaderboard for each task under each weighting."""
+"""A board for each task and for each modality class, under each weighting."""
 
-from itertools import groupby
-from typing import Any
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 
-from sqlalchemy import Connection, func, insert, select
+from sqlalchemy import func, select
 
-from medledger.ledger.events import Event
+from medledger.projections import governance
+from medledger.projections.evaluations import Result, results, retractions, standing_run
+from medledger.projections.facts import latest_each
 from medledger.projections.tables import evaluations
-from medledger.projections.view import Page, View
+from medledger.projections.view import EVERYTHING, Page, View
 from medledger.schemas.canonical import Document
-from medledger.standards import medeval
-from medledger.standards.instants import require_instant
-
-_BESIDE_THE_INDEX = (
-    *("model_name", "task_name", "modality", "spec_version"),
-    *("protocol", "contamination_status", "error"),
-)
+from medledger.schemas.refusals import InvalidError
+from medledger.standards.medeval.boards import board_of, changes, class_row, reweighted
+from medledger.standards.medeval.tasks import worst_contamination
+from medledger.standards.medeval.weights import check_rankable
 
 
-def on_evaluation_recorded(connection: Connection, event: Event) -> None:
-    record, derived = event.payload["record"], event.payload["derived"]
-    findings = event.payload["findings"]
-    bars = medeval.bars_to_ranking(record, derived["index"], findings)
-    scores = medeval.scores_of(record)
-    summary = {
-        **{name: record.get(name) for name in _BESIDE_THE_INDEX},
-        "index": _as_float(derived["index"]),
-        "coverage": _as_float(derived["coverage"]),
-        "scores": {name: _as_float(scores.get(name)) for name in record.get("dimensions", {})},
-        "train_capped": record.get("limitations", {}).get("train_capped"),
-        "simulated": record.get("simulated", False),
-        "findings": findings,
-        "not_ranked_because": bars,
-    }
-    row = {
-        "seq": event.seq,
-        "sha256": event.payload["sha256"],
-        "task": record["task"],
-        "weighting": derived["weighting"],
-        "model_id": record["model_id"],
-        # Capped, or a run dated in the future could never be replaced.
-        "run": min(require_instant(record["timestamp"], "timestamp"), event.recorded),
-        "ranked_index": None if bars else derived["index"],
-        "summary": summary,
-    }
-    connection.execute(insert(evaluations), row)
+@dataclass(frozen=True)
+class BoardFilter:
+    """With `weights`, the boards are a what-if."""
+
+    task: str | None = None
+    modality_class: str | None = None
+    weighting: str | None = None
+    weights: Mapping[str, float] | None = None
 
 
-def find_evaluation(connection: Connection, sha256: str) -> int | None:
-    seq: int | None = connection.scalar(select(evaluations.c.seq).filter_by(sha256=sha256))
-    return seq
+class Boards:
+    """Makes boards from one view. It reads what they share once."""
+
+    def __init__(self, view: View, wanted: BoardFilter) -> None:
+        self._view, self._wanted = view, wanted
+        self.tasks = governance.tasks(view)
+        self._published = governance.publications(view.connection, view.size)
+        self._superseded = latest_each(view.connection, view.size, "spec.superseded")
+        self._retracted, self._interests = retractions(view), governance.interest_labels(view)
+        if wanted.weights is not None:
+            known = {name for one in self._published.values() for name in one["weights"]}
+            if unknown := sorted(wanted.weights.keys() - known):
+                reason = f"{unknown[0]!r} is not one of {', '.join(sorted(known))}"
+                raise InvalidError(reason, field="weights")
+            check_rankable(wanted.weights, "weights")
+
+    def of_tasks(self, tasks: Collection[str]) -> list[Document]:
+        by_task = defaultdict(list)
+        for result in results(
+            self._view.connection, self._view.size, evaluations.c.task.in_(tasks)
+        ):
+            by_task[result.task].append(result)
+        return [
+            self._task_board(runs, weighting, version)
+            for runs in by_task.values()
+            for weighting, version in _weightings_among(runs)
+            if self._wanted.weighting in (None, weighting)
+        ]
+
+    def of_class(self, modality_class: str) -> list[Document]:
+        """Over those of its tasks on which any model has a result under the weighting."""
+        tasks = [n for n, task in self.tasks.items() if task["modality_class"] == modality_class]
+        by_weighting = defaultdict(list)
+        for board in self.of_tasks(tasks):
+            by_weighting[board["weighting"]].append(board)
+        return [_class_board(boards) for weighting, boards in by_weighting.items() if weighting]
+
+    def _task_board(self, runs: list[Result], weighting: str | None, version: str) -> Document:
+        by_model = defaultdict(list)
+        for run in (run for run in runs if run.belongs_on(weighting, version)):
+            by_model[run.model_id].append(run)
+        task, published = self.tasks.get(runs[0].task, {}), self._published.get(weighting or "", {})
+        superseded = self._superseded.get(version)
+        return {
+            "seq": runs[0].seq,
+            "task": runs[0].task,
+            "modality_class": task.get("modality_class"),
+            "weighting": weighting,
+            "version": version,
+            "official": self._wanted.weights is None,
+            "weights": self._wanted.weights or published.get("weights"),
+            "weights_effective_utc": published.get("effective_utc"),
+            "weights_recorded_utc": published.get("recorded_utc"),
+            "weights_simulated": published.get("simulated", False),
+            "superseded_by": superseded and superseded.payload["by"],
+            "findings": published.get("findings", []),
+            "rows": board_of([self._row(own, task, published) for own in by_model.values()]),
+        }
+
+    def _row(self, runs: list[Result], task: Document, published: Document) -> Document:
+        run = standing_run(runs, self._retracted)
+        row = run.describe() | self._interests(run.model_id)
+        stated = row["contamination_status"]
+        row["contamination_status"] = worst_contamination(stated, task.get("contamination_status"))
+        row["recorded_before_weights"] = run.seq < published.get("seq", 0)
+        row["runs"] = len(runs)
+        row["runs_retracted"] = sum(one.sha256 in self._retracted for one in runs)
+        if retraction := self._retracted.get(run.sha256):
+            reason = f"retracted: {retraction.payload['reason']}"
+            row["not_ranked_because"] = [reason, *row["not_ranked_because"]]
+        return row if self._wanted.weights is None else reweighted(row, self._wanted.weights)
 
 
-def list_evaluations(view: View, page: Page, task: str | None, model_id: str | None) -> Document:
-    """Every run, also those that a later one replaced."""
-    wanted = {"task": task, "model_id": model_id}
-    query = select(evaluations).filter_by(**{k: v for k, v in wanted.items() if v is not None})
-    found = view.page_rows(query, evaluations.c.seq, page)
-    return view.page_of("evaluations", found, page, lambda r: _describe(r) | {"task": r.task})
+def leaderboards(view: View, page: Page, wanted: BoardFilter) -> Document:
+    """Paged by task, in the order of their first results. Each task comes with all its boards."""
+    boards = Boards(view, wanted)
+    firsts = select(evaluations.c.task, func.min(evaluations.c.seq).label("seq")).group_by("task")
+    if wanted.task is not None:
+        firsts = firsts.filter_by(task=wanted.task)
+    if wanted.modality_class is not None:
+        named = wanted.modality_class.lower()
+        of_class = [name for name, task in boards.tasks.items() if task["modality_class"] == named]
+        firsts = firsts.where(evaluations.c.task.in_(of_class))
+    tasks = firsts.subquery()
+    found = view.page_rows(select(tasks), tasks.c.seq, page)
+    answer = view.page_of("tasks", found, page, lambda row: row._asdict())
+    return {"leaderboards": boards.of_tasks([row["task"] for row in answer.pop("tasks")]), **answer}
 
 
-def leaderboards(view: View, page: Page, task: str | None = None) -> Document:
-    """Each board is paged by the position of its first result, and comes whole."""
-    board = evaluations.c.task, evaluations.c.weighting
-    known = select(*board, func.min(evaluations.c.seq).label("seq")).group_by(*board)
-    boards = (known if task is None else known.filter_by(task=task)).subquery()
-    found = view.page_rows(select(boards), boards.c.seq, page)
-    return view.page_of("leaderboards", found, page, lambda row: _board(view, row))
+def class_leaderboards(view: View, wanted: BoardFilter) -> Document:
+    boards = Boards(view, wanted)
+    classes = dict.fromkeys(task["modality_class"] for task in boards.tasks.values())
+    named = [name for name in classes if name == (wanted.modality_class or name).lower()]
+    return view.answer(leaderboards=[board for name in named for board in boards.of_class(name)])
 
 
-def _board(view: View, board: Any) -> Document:
-    runs = select(evaluations).filter_by(task=board.task, weighting=board.weighting)
-    in_order = runs.where(evaluations.c.seq < view.size).order_by("run", "seq")
-    newest = {run.model_id: run for run in view.rows(in_order)}
-    standing = sorted(
-        newest.values(), key=lambda r: (r.ranked_index is None, -(r.ranked_index or 0), r.model_id)
+def board_changes(earlier: View, view: View, wanted: BoardFilter) -> Document:
+    """The boards that differ between two moments: of tasks, and unless one is named, of classes."""
+
+    def standing(at: View) -> dict[tuple[str | None, ...], list[Document]]:
+        boards = leaderboards(at, EVERYTHING, wanted)["leaderboards"]
+        boards += class_leaderboards(at, wanted)["leaderboards"] if wanted.task is None else []
+        return {
+            (
+                b["task"],
+                None if b["task"] else b["modality_class"],
+                b["weighting"],
+                b["version"],
+            ): b["rows"]
+            for b in boards
+        }
+
+    if earlier.size > view.size:
+        raise InvalidError("must not be later than as_of", field="since")
+    names = "task", "modality_class", "weighting", "version"
+    then, now = standing(earlier), standing(view)
+    found = [
+        dict(zip(names, key, strict=True)) | {"changes": moved}
+        for key in now | then
+        if (moved := changes(then.get(key, []), now.get(key, [])))
+    ]
+    return view.answer(
+        leaderboards=found, official=wanted.weights is None, since=earlier.answer()["as_of"]
     )
-    rows: list[Document] = []
-    for index, tied in groupby(standing, lambda run: run.ranked_index):
-        rank = None if index is None else len(rows) + 1
-        rows += [{"rank": rank, **_describe(run)} for run in tied]
-    return {"seq": board.seq, "task": board.task, "weighting": board.weighting, "rows": rows}
 
 
-def _describe(run: Any) -> Document:
-    return {"model_id": run.model_id, **run.summary, "seq": run.seq, "sha256": run.sha256}
+def _weightings_among(runs: list[Result]) -> list[tuple[str | None, str]]:
+    """A version has a board without a weighting only if none of its results has one."""
+    found = dict.fromkeys((run.assessment["weighting"], run.version) for run in runs)
+    placed = {version for weighting, version in found if weighting}
+    return [
+        (weighting, version) for weighting, version in found if weighting or version not in placed
+    ]
 
 
-def _as_float(number: float | None) -> float | None:
-    """80.0 is stored as 80, and must read the same before and after a rebuild."""
-    return None if number is None else float(number)
+def _class_board(boards: list[Document]) -> Document:
+    rows = {board["task"]: {row["model_id"]: row for row in board["rows"]} for board in boards}
+    models = {model_id for by_model in rows.values() for model_id in by_model}
+    averaged = [class_row(m, {task: rows[task].get(m) for task in rows}) for m in models]
+    return boards[0] | {"task": None, "tasks": list(rows), "rows": board_of(averaged)}

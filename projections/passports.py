@@ -3,23 +3,20 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, case, func, insert, select, tuple_
+from sqlalchemy import ColumnElement, Connection, case, select, tuple_
 
-from medledger.ledger.events import Event
-from medledger.projections.documents import document, keep_document
-from medledger.projections.tables import actors, events, passports
+from medledger.projections.documents import document
+from medledger.projections.tables import actors, events, passport_checks, passports
 from medledger.projections.tables import passport_changes as changes
-from medledger.projections.view import Page, Query, View
+from medledger.projections.view import Page, Query, View, newest_row
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import NotFoundError
 from medledger.standards import passport as rules
 from medledger.standards.decision import KnownPassport
-from medledger.standards.instants import Instant, format_instant, require_instant
-from medledger.standards.passport import LIVE, TRANSITIONS, Status
+from medledger.standards.instants import Instant, format_instant
+from medledger.standards.passport import LIVE, Status
 
 DATE_REACHED = "its expiry date was reached"
-
-_BOARD_EVENTS = ("passport.suspended", "passport.reinstated", "passport.revoked")
 
 
 class Standing(NamedTuple):
@@ -33,14 +30,20 @@ class Standing(NamedTuple):
     issued: Instant
     seniority: Instant
     expiry: Instant
-    findings: list[Document]
+    checks: Document
     changed_seq: int
+    event: str
     recorded_status: str
     effective: Instant
     reason: str
 
     def status(self, moment: Instant) -> Status:
         return rules.status_at(Status(self.recorded_status), self.expiry, moment)
+
+    def expiry_event(self, moment: Instant) -> Document:
+        """The payload of its `passport.expired`."""
+        said = self.describe(moment)
+        return {"sha256": self.sha256, "reason": said["reason"], "effective_utc": said["since_utc"]}
 
     def describe(self, moment: Instant) -> Document:
         status = self.status(moment)
@@ -55,7 +58,7 @@ class Standing(NamedTuple):
             "since_utc": format_instant(self.expiry if overtaken else self.effective),
             "issued_utc": format_instant(self.issued),
             "expiry_utc": format_instant(self.expiry),
-            "findings": self.findings,
+            "findings": self.checks["findings"],
             "seq": self.seq,
         }
 
@@ -68,40 +71,12 @@ class PassportFilter:
     issuer: str | None = None
 
 
-def on_passport_issued(connection: Connection, event: Event) -> None:
-    passport = event.payload["passport"]
-    issued, expiry = rules.validity(passport)
-    lineage = {"issuer": event.payload["issuer"], "passport_id": rules.passport_id(passport)}
-    earlier = _fetch(connection, _standings(event.seq, **lineage))
-    seniority = event.recorded if rules.is_postdated(issued, event.recorded) else issued
-    status, reason = _first_status(connection, seniority, earlier)
-    row = {
-        "seq": event.seq,
-        "sha256": event.payload["sha256"],
-        "model_id": passport["subject"]["model_id"],
-        "issued": issued,
-        "seniority": seniority,
-        "expiry": expiry,
-        "findings": event.payload["findings"],
-    }
-    connection.execute(insert(passports), row | lineage)
-    keep_document(connection, event, passport)
-    _change(connection, event.seq, event, status, event.recorded, reason)
-    for other in earlier:
-        if other.seniority < seniority and other.status(event.recorded) in LIVE:
-            reason = f"re-issued at entry {event.seq}"
-            _change(connection, other.seq, event, Status.SUPERSEDED, event.recorded, reason)
-
-
-def on_passport_changed(connection: Connection, event: Event) -> None:
-    seq = connection.execute(select(passports.c.seq).filter_by(sha256=event.payload["sha256"]))
-    effective = require_instant(event.payload["effective_utc"], "effective_utc")
-    _, status = TRANSITIONS[event.type]
-    _change(connection, seq.scalar_one(), event, status, effective, event.payload["reason"])
+def standings(connection: Connection, size: int, *wanted: ColumnElement[bool]) -> list[Standing]:
+    return _fetch(connection, _standings(size).where(*wanted).order_by(passports.c.seq))
 
 
 def find_passport(connection: Connection, size: int, sha256: str) -> Standing | None:
-    return next(iter(_fetch(connection, _standings(size, sha256=sha256))), None)
+    return next(iter(standings(connection, size, passports.c.sha256 == sha256)), None)
 
 
 def require_passport(connection: Connection, size: int, sha256: str) -> Standing:
@@ -126,16 +101,18 @@ def changes_of(connection: Connection, seq: int, size: int = 2**62) -> list[tupl
     return [(row.effective, Status(row.status)) for row in connection.execute(rows)]
 
 
-def past_their_date(connection: Connection, size: int, now: Instant) -> list[Standing]:
-    """The passports whose expiry has come, and is not on the log yet."""
-    due = _standings(size).where(changes.c.status.in_(LIVE), passports.c.expiry <= now)
+def expiries_due(connection: Connection, size: int, now: Instant) -> list[Standing]:
+    """The passports that have expired, by date or otherwise, with no `passport.expired` yet."""
+    by_date = changes.c.status.in_(LIVE) & (passports.c.expiry <= now)
+    early = (changes.c.status == Status.EXPIRED.value) & (changes.c.event != "passport.expired")
+    due = _standings(size).where(by_date | early)
     return _fetch(connection, due.order_by(passports.c.expiry, passports.c.seq))
 
 
 def passport_state(view: View, sha256: str) -> Document:
-    standing = require_passport(view.store.connection, view.size, sha256)
+    standing = require_passport(view.connection, view.size, sha256)
     history = view.rows(
-        select(changes, events.c.type, actors.c.name)
+        select(changes, actors.c.name)
         .join_from(changes, events, events.c.seq == changes.c.seq)
         .join(actors, actors.c.id == events.c.actor)
         .where(changes.c.passport == standing.seq, changes.c.seq < view.size)
@@ -144,14 +121,16 @@ def passport_state(view: View, sha256: str) -> Document:
     return view.answer(
         **standing.describe(view.time),
         withdrawn=rules.is_withdrawn([(c.effective, c.status) for c in history], standing.expiry),
+        evidence=standing.checks["evidence"],
+        ledger_head=standing.checks["ledger_head"],
         history=[_describe_change(row) for row in history],
-        passport=document(view.store.connection, sha256),
+        passport=document(view.connection, sha256),
     )
 
 
 def list_passports(view: View, page: Page, wanted: PassportFilter) -> Document:
     named = {k: v for k, v in vars(wanted).items() if v is not None and k != "status"}
-    query = _standings(view.size, **named)
+    query = _standings(view.size).where(*(passports.c[k] == v for k, v in named.items()))
     if wanted.status:
         query = query.where(_status_at(view.time) == wanted.status)
     found = view.page_rows(query, passports.c.seq, page)
@@ -166,18 +145,18 @@ def expiring(view: View, page: Page, within: int) -> Document:
     )
     for last in view.rows(select(*order).filter_by(seq=page.cursor)):
         query = query.where(tuple_(*order) > tuple(last))
-    found = _fetch(view.store.connection, query.order_by(*order).limit(page.limit + 1))
+    found = _fetch(view.connection, query.order_by(*order).limit(page.limit + 1))
     return view.page_of("passports", found, page, lambda standing: standing.describe(view.time))
 
 
-def _standings(size: int, **wanted: Any) -> Query:
-    """Each passport of the first `size` entries, joined to its last change among them."""
-    past = changes.alias()
-    last = select(func.max(past.c.seq)).where(past.c.passport == passports.c.seq, past.c.seq < size)
-    is_last = (changes.c.passport == passports.c.seq) & (changes.c.seq == last.scalar_subquery())
-    state = changes.c.seq.label("changed"), changes.c.status, changes.c.effective, changes.c.reason
-    matches = [passports.c[name] == value for name, value in wanted.items()]
-    return select(passports, *state).join_from(passports, changes, is_last).where(*matches)
+def _standings(size: int) -> Query:
+    """Each passport of the first `size` entries, with its last checks and change among them."""
+    state = changes.c.event, changes.c.status, changes.c.effective, changes.c.reason
+    return (
+        select(passports, passport_checks.c.checks, changes.c.seq.label("changed"), *state)
+        .join_from(passports, changes, newest_row(changes, passports.c.seq, size))
+        .join(passport_checks, newest_row(passport_checks, passports.c.seq, size))
+    )
 
 
 def _status_at(moment: Instant) -> ColumnElement[str]:
@@ -189,41 +168,10 @@ def _fetch(connection: Connection, query: Query) -> list[Standing]:
     return [Standing(*row) for row in connection.execute(query)]
 
 
-def _first_status(
-    connection: Connection, seniority: Instant, earlier: list[Standing]
-) -> tuple[Status, str]:
-    newest = max(earlier, key=lambda other: (other.seniority, other.seq), default=None)
-    if newest and newest.seniority > seniority:
-        return Status.SUPERSEDED, f"a later issue stands at entry {newest.seq}"
-    last_word = connection.scalar(
-        select(changes.c.status)
-        .join_from(changes, events, events.c.seq == changes.c.seq)
-        .where(changes.c.passport.in_([other.seq for other in earlier]))
-        .where(events.c.type.in_(_BOARD_EVENTS))
-        .order_by(changes.c.seq.desc())
-        .limit(1)
-    )
-    if last_word in (Status.SUSPENDED, Status.REVOKED):
-        return Status.SUSPENDED, f"an earlier issue was {last_word}; the board must reinstate this"
-    return Status.ACTIVE, "issued"
-
-
-def _change(
-    connection: Connection,
-    passport: int,
-    event: Event,
-    status: Status,
-    effective: Instant,
-    reason: str,
-) -> None:
-    row = {"passport": passport, "seq": event.seq, "status": status.value}
-    connection.execute(insert(changes), row | {"effective": effective, "reason": reason})
-
-
 def _describe_change(row: Any) -> Document:
     return {
         "seq": row.seq,
-        "event": row.type,
+        "event": row.event,
         "status": row.status,
         "effective_utc": format_instant(row.effective),
         "by": row.name,

@@ -11,12 +11,28 @@ from medledger.projections import passports
 from medledger.projections.documents import document, keep_document
 from medledger.projections.tables import events, policies
 from medledger.projections.view import Page, View
-from medledger.schemas.canonical import Document
+from medledger.schemas.canonical import Document, digest_of
 from medledger.schemas.refusals import InvalidError, NotFoundError
 from medledger.standards.decision import KnownPolicy
+from medledger.standards.findings import finding
 from medledger.standards.instants import format_instant, require_instant
 from medledger.standards.passport import is_withdrawn
 from medledger.standards.policy.evaluator import Rules, evaluate
+
+
+def admit(connection: Connection, policy: Document) -> Document | int:
+    """The payload that publishes a valid policy, or the position at which it is published."""
+    sha256 = digest_of(policy)
+    twins = find_policies(connection, name=policy["policy"], version=policy["policy_version"])
+    for same in (twin for twin in twins if twin.sha256 == sha256):
+        return int(same.seq)
+    findings = [
+        finding(
+            "policy_version_reused", f"this name and version were published before as {twin.sha256}"
+        )
+        for twin in twins[:1]
+    ]
+    return {"sha256": sha256, "policy": policy, "findings": findings}
 
 
 def on_policy_published(connection: Connection, event: Event) -> None:
@@ -66,9 +82,9 @@ def list_policies(view: View, page: Page, name: str | None) -> Document:
 
 
 def policy_state(view: View, sha256: str) -> Document:
-    for row in find_policies(view.store.connection, sha256=sha256):
+    for row in find_policies(view.connection, sha256=sha256):
         if row.seq < view.size:
-            return view.answer(**describe(row), policy=document(view.store.connection, sha256))
+            return view.answer(**describe(row), policy=document(view.connection, sha256))
     raise NotFoundError(f"the ledger holds no policy {sha256}: publish it with `medledger import`")
 
 
@@ -85,7 +101,7 @@ def procurable(view: View, page: Page, wanted: passports.PassportFilter, sha256:
 def _allowed(
     view: View, cursor: int | None, wanted: passports.PassportFilter, policy: Document
 ) -> Iterator[Document]:
-    connection, now = view.store.connection, format_instant(view.time)
+    connection, now = view.connection, format_instant(view.time)
     while cursor is not None:
         listed = passports.list_passports(view, Page(cursor), wanted)
         for found in listed["passports"]:

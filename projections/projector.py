@@ -6,8 +6,18 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection
 
 from medledger.ledger.events import Event, Run
-from medledger.projections import access, hosts, leaderboards, passports, policies, timeline
+from medledger.projections import (
+    access,
+    evaluations,
+    facts,
+    heldout,
+    hosts,
+    passport_life,
+    policies,
+    timeline,
+)
 from medledger.projections.decisions import DecisionProjector
+from medledger.projections.passport_evidence import recheck
 from medledger.schemas.events import EVENTS
 from medledger.schemas.refusals import ConflictError
 from medledger.standards.instants import Instant
@@ -15,14 +25,38 @@ from medledger.standards.passport import TRANSITIONS
 
 T = TypeVar("T")
 
+
+def _on_evaluation_recorded(connection: Connection, event: Event) -> None:
+    evaluations.on_recorded(connection, event)
+    recheck(connection, event, event.payload["record"]["model_id"], event.payload["sha256"])
+
+
+def _on_heldout_scored(connection: Connection, event: Event) -> None:
+    heldout.on_scored(connection, event)
+    recheck(connection, event, event.payload["result"]["model_id"], event.payload["sha256"])
+
+
+def _on_retracted(connection: Connection, event: Event) -> None:
+    recheck(connection, event, None, event.payload["sha256"])
+
+
+def _on_task_or_weights(connection: Connection, event: Event) -> None:
+    for result in evaluations.reassess(connection, event):
+        recheck(connection, event, None, result.sha256)
+
+
 _HANDLERS: dict[str, Callable[[Connection, Event], None]] = {
     "operator.enrolled": access.on_operator_enrolled,
     "token.granted": access.on_token_granted,
     "token.revoked": access.on_token_revoked,
     "issuer.registered": access.on_issuer_registered,
-    "evaluation.recorded": leaderboards.on_evaluation_recorded,
-    "passport.issued": passports.on_passport_issued,
-    **dict.fromkeys(TRANSITIONS, passports.on_passport_changed),
+    **dict.fromkeys(["task.registered", "spec.published"], _on_task_or_weights),
+    "evaluation.recorded": _on_evaluation_recorded,
+    "evaluation.retracted": _on_retracted,
+    "heldout.scored": _on_heldout_scored,
+    "passport.issued": passport_life.on_issued,
+    **dict.fromkeys(TRANSITIONS, passport_life.on_changed),
+    **dict.fromkeys(passport_life.GROUNDS, passport_life.on_ground_ended),
     "policy.published": policies.on_policy_published,
     **dict.fromkeys(["host.registered", "host.rotated", "host.retired"], hosts.on_key_changed),
     "host.shipped": hosts.on_shipped,
@@ -84,5 +118,7 @@ class Projections:
         if event.type not in _ROUTINE:
             self._answers.clear()
         timeline.on_any_event(self.connection, event)
+        if event.type in facts.ABOUT:
+            facts.on_fact(self.connection, event)
         if handler := _HANDLERS.get(event.type):
             handler(self.connection, event)

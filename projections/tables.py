@@ -6,13 +6,12 @@ a filter, and a rebuild gives the very same rows however the log was cut into co
 
 from typing import Any
 
+import orjson
 from sqlalchemy import (
-    JSON,
     BigInteger,
     Boolean,
     Column,
     Dialect,
-    Double,
     Index,
     Integer,
     LargeBinary,
@@ -23,6 +22,7 @@ from sqlalchemy import (
 )
 
 from medledger.ledger.tables import position_key
+from medledger.schemas.canonical import canonical_json
 
 PROJECTIONS = MetaData()
 
@@ -38,6 +38,19 @@ class UserText(TypeDecorator[str]):
 
     def process_result_value(self, value: bytes | None, dialect: Dialect) -> str | None:
         return None if value is None else value.decode()
+
+
+class Canonical(TypeDecorator[Any]):
+    """Canonical JSON, so that 80.0 reads the same before and after a rebuild, where it is 80."""
+
+    impl = LargeBinary
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> bytes:
+        return canonical_json(value)
+
+    def process_result_value(self, value: bytes | None, dialect: Dialect) -> Any:
+        return None if value is None else orjson.loads(value)
 
 
 def _required(name: str, kind: Any, **options: Any) -> Column[Any]:
@@ -104,19 +117,53 @@ anchors = Table(
     Index("ix_anchors_authority", "authority", "seq"),
 )
 
+# Rare events that are read whole, under the name of what they are about: versions, interests,
+# tasks, generations, retractions, and the ends of issuers' keys.
+facts = Table(
+    "facts",
+    PROJECTIONS,
+    position_key("seq"),
+    _required("type", Text),
+    _required("about", UserText),
+    _required("payload", Canonical),
+    Index("ix_facts_about", "type", "about", "seq"),
+)
+
 evaluations = Table(
     "evaluations",
     PROJECTIONS,
     position_key("seq"),
     _required("sha256", Text),
     _required("task", UserText),
-    Column("weighting", Text),
     _required("model_id", UserText),
+    _required("version", UserText),
     _required("run", BigInteger),
-    Column("ranked_index", Double),
-    _required("summary", JSON),
+    _required("labels", Canonical),
     Index("ix_evaluations_sha256", "sha256", unique=True),
     Index("ix_evaluations_task", "task", "seq"),
+    Index("ix_evaluations_model", "model_id", "task"),
+)
+
+# What an evaluation comes to from each position on. Its task or its weights can come after it.
+assessments = Table(
+    "assessments",
+    PROJECTIONS,
+    Column("evaluation", BigInteger, primary_key=True),
+    Column("seq", BigInteger, primary_key=True),
+    _required("is_placed", Boolean),
+    _required("assessment", Canonical),
+)
+
+heldout_results = Table(
+    "heldout_results",
+    PROJECTIONS,
+    position_key("seq"),
+    _required("sha256", Text),
+    _required("generation", UserText),
+    _required("model_id", UserText),
+    _required("payload", Canonical),
+    Index("ix_heldout_results_sha256", "sha256", unique=True),
+    Index("ix_heldout_results_model", "model_id", "generation"),
 )
 
 passports = Table(
@@ -130,10 +177,10 @@ passports = Table(
     _required("issued", BigInteger),
     _required("seniority", BigInteger),
     _required("expiry", BigInteger),
-    _required("findings", JSON),
     Index("ix_passports_sha256", "sha256", unique=True),
     Index("ix_passports_lineage", "passport_id", "issuer"),
     Index("ix_passports_expiry", "expiry", "seq"),
+    Index("ix_passports_model", "model_id"),
 )
 
 passport_changes = Table(
@@ -141,18 +188,38 @@ passport_changes = Table(
     PROJECTIONS,
     Column("passport", BigInteger, primary_key=True),
     Column("seq", BigInteger, primary_key=True),
+    _required("event", Text),
     _required("status", Text),
     _required("effective", BigInteger),
     _required("reason", UserText),
 )
 
-# Passports and policies by digest, as canonical JSON, for replays.
+# How a passport compares with the ledger's results from each position on, and its findings.
+passport_checks = Table(
+    "passport_checks",
+    PROJECTIONS,
+    Column("passport", BigInteger, primary_key=True),
+    Column("seq", BigInteger, primary_key=True),
+    _required("checks", Canonical),
+)
+
+# What a passport rests on: its `key`, and each `version`, `generation` and `result`. Names can be
+# too long for an index, so it holds their digests.
+passport_grounds = Table(
+    "passport_grounds",
+    PROJECTIONS,
+    Column("ground", Text, primary_key=True),
+    Column("passport", BigInteger, primary_key=True),
+    _required("seq", BigInteger),
+)
+
+# Result records, passports and policies by digest.
 documents = Table(
     "documents",
     PROJECTIONS,
     Column("sha256", Text, primary_key=True),
     _required("seq", BigInteger),
-    _required("body", LargeBinary),
+    _required("body", Canonical),
 )
 
 policies = Table(
@@ -162,7 +229,7 @@ policies = Table(
     _required("sha256", Text),
     _required("name", UserText),
     _required("version", UserText),
-    _required("summary", JSON),
+    _required("summary", Canonical),
     Index("ix_policies_sha256", "sha256", unique=True),
 )
 
@@ -202,7 +269,7 @@ chain_marks = Table(
 )
 
 # Those on decisions are found through their kinds.
-findings = Table("findings", PROJECTIONS, position_key("seq"), _required("found", JSON))
+findings = Table("findings", PROJECTIONS, position_key("seq"), _required("found", Canonical))
 
 # Decisions that agree on all of these are of one kind, named by the position of the first.
 KIND_TEXTS = (

@@ -1,10 +1,11 @@
 """The log itself as a read model: its entries by type, its anchors, and its clock."""
 
 import base64
+from collections.abc import Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, insert, select, update
 
 from medledger.ledger.events import Event
 from medledger.ledger.proofs.entry import Entry
@@ -14,10 +15,12 @@ from medledger.projections.tables import actors, anchors, decisions, events, fin
 from medledger.projections.view import Page, View
 from medledger.schemas.canonical import Document
 from medledger.schemas.events import EVENTS
+from medledger.standards.findings import Finding
 from medledger.standards.instants import Instant, format_instant, require_instant
 
 _URGENT = [name for name in EVENTS if name.startswith(("passport.", "issuer."))]
-_URGENT += ["host.registered", "host.rotated", "host.retired"]
+_URGENT += ["host.registered", "host.rotated", "host.retired", "generation.sealed"]
+_URGENT += ["generation.retired", "spec.superseded"]
 
 
 class Backlog(NamedTuple):
@@ -32,8 +35,21 @@ class Backlog(NamedTuple):
 def on_any_event(connection: Connection, event: Event) -> None:
     row = {"seq": event.seq, "type": event.type, "actor": event.actor, "recorded": event.recorded}
     connection.execute(insert(events), row)
-    if found := event.payload.get("findings"):
-        connection.execute(insert(findings), {"seq": event.seq, "found": found})
+    add_findings(connection, event.seq, event.payload.get("findings", []))
+
+
+def add_findings(connection: Connection, seq: int, found: Sequence[Finding]) -> None:
+    """To the event that is being applied: its own, or those that it makes on earlier entries."""
+    if found:
+        earlier = findings_of(connection, seq)
+        change = (
+            update(findings).filter_by(seq=seq) if earlier else insert(findings).values(seq=seq)
+        )
+        connection.execute(change.values(found=[*earlier, *found]))
+
+
+def findings_of(connection: Connection, seq: int) -> list[Finding]:
+    return connection.scalar(select(findings.c.found).filter_by(seq=seq)) or []
 
 
 def on_anchor_recorded(connection: Connection, event: Event) -> None:
@@ -105,7 +121,7 @@ def list_entries(view: View, page: Page, event_type: str | None) -> Document:
         typed = select(events.c.seq).filter_by(type=event_type)
         query = select(decisions.c.seq) if event_type == "decision.recorded" else typed
         positions = [row.seq for row in view.page_rows(query, query.selected_columns.seq, page)]
-    names = actor_names(view.store.connection)
+    names = actor_names(view.connection)
 
     def describe(entry: Entry) -> Document:
         return {**entry._asdict(), "actor_name": names.get(entry.actor)}

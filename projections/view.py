@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias, TypeVar
 
-from sqlalchemy import ColumnElement, Executable, Select, select
+from sqlalchemy import Column, ColumnElement, Connection, Executable, Select, Table, func, select
 
 from medledger.ledger.store import Store
 from medledger.projections.tables import events
@@ -26,6 +26,9 @@ class Page:
     limit: int = 100
 
 
+EVERYTHING = Page(limit=2**31 - 2)
+
+
 @dataclass(frozen=True)
 class View:
     store: Store
@@ -33,20 +36,24 @@ class View:
     time: Instant
 
     @classmethod
-    def open(cls, store: Store, as_of: str | None, now: Instant) -> Self:
+    def open(cls, store: Store, as_of: str | None, now: Instant, field: str = "as_of") -> Self:
         """`as_of` is a position, that entry included; a recorded time; or a date, to its end."""
         if not as_of:
             return cls(store, store.size, max(now, store.entry(store.size - 1).recorded))
         if re.fullmatch("[0-9]{1,18}", as_of):
             if int(as_of) >= store.size:
-                raise InvalidError(f"the last position is {store.size - 1}", field="as_of")
+                raise InvalidError(f"the last position is {store.size - 1}", field=field)
             return cls(store, int(as_of) + 1, store.entry(int(as_of)).recorded)
         time = parse_instant(as_of)
         if time is None:
-            raise InvalidError("must be a position, a date or an ISO 8601 time", field="as_of")
+            raise InvalidError("must be a position, a date or an ISO 8601 time", field=field)
         if re.fullmatch(r"\d{4}-\d\d-\d\d", as_of):
             time += DAY - 1
         return cls(store, size_at(store, time), time)
+
+    @property
+    def connection(self) -> Connection:
+        return self.store.connection
 
     def rows(self, query: Executable) -> Sequence[Any]:
         return self.store.connection.execute(query).all()
@@ -67,6 +74,13 @@ class View:
         items = [describe(item) for item in found[: page.limit]]
         cursor = items[-1]["seq"] if len(found) > page.limit else None
         return self.answer(**{name: items}, next_cursor=cursor)
+
+
+def newest_row(table: Table, owner: Column[int], size: int) -> ColumnElement[bool]:
+    """Joins an owner to the last of its rows below `size`. `table` is keyed by owner and `seq`."""
+    past, (key, seq) = table.alias(), table.primary_key
+    last = select(func.max(past.c.seq)).where(past.c[key.name] == owner, past.c.seq < size)
+    return (key == owner) & (seq == last.scalar_subquery())
 
 
 def size_at(store: Store, time: Instant) -> int:

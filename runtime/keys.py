@@ -19,6 +19,10 @@ def host_key(path: Path) -> SigningKey:
         with disk.locked(path.with_name(f".{path.name}.lock")):
             if not path.exists():
                 disk.save(path, base64.b64encode(bytes(SigningKey.generate())) + b"\n")
+    return read_key(path)
+
+
+def read_key(path: Path) -> SigningKey:
     try:
         return SigningKey(base64.b64decode(path.read_text(encoding="utf-8-sig")))
     except ValueError:

@@ -3,14 +3,19 @@
 from medledger.schemas.decision import DECISION, DECISION_SUBMISSION, INFERENCE_ENVELOPE
 from medledger.schemas.evaluation import RESULT_RECORD
 from medledger.schemas.events import EVENTS
+from medledger.schemas.governance import GENERATION, HELDOUT_RESULT, TASK
 from medledger.schemas.hosts import LINES, RUN_STATEMENT
-from medledger.schemas.passport import PASSPORT, PASSPORT_V1
+from medledger.schemas.passport import DECLARATION, PASSPORT, PASSPORT_V1
 from medledger.schemas.policy import POLICIES
 from medledger.schemas.refusals import NotFoundError
 from medledger.schemas.validation import Schema
 
 SCHEMAS = {
     "result-record": RESULT_RECORD,
+    "task": TASK,
+    "generation": GENERATION,
+    "heldout-result": HELDOUT_RESULT,
+    "declaration": DECLARATION,
     "passport-v0.1": PASSPORT_V1,
     "passport-v0.2": PASSPORT,
     "decision": DECISION,

@@ -1,14 +1,21 @@
 """One model's result on one task: as a passport lists it, and as a MedEval-1 result record."""
 
+from collections.abc import Callable
+
+from medledger.schemas.canonical import Document
+from medledger.schemas.governance import CONTAMINATIONS
 from medledger.schemas.shapes import (
     FILLED,
     FLAG,
+    FRACTION,
     INTEGER,
     NAME,
     NATURAL,
     NUMBER,
     OBJECT,
+    REASON,
     TEXT,
+    Members,
     closed_object,
     list_of,
     map_of,
@@ -52,12 +59,63 @@ _RECORD_EXTRAS = {
     "n_train": or_null(NATURAL),
     "n_val": or_null(NATURAL),
     "protocol": or_null(one_of("A", "B", "C")),
-    "contamination_status": or_null(one_of("clean", "at-risk", "known-contaminated")),
+    "contamination_status": or_null(one_of(*CONTAMINATIONS)),
     "training_recipe": or_null(OBJECT),
     "error": or_null(FILLED),
+    "weighting": NAME,
+    "attestation": closed_object(
+        {"authority": REASON, "processed_at": REASON, "signature": FILLED}
+    ),
     "simulated": FLAG,
 }
 _SCORED = {name: shape for name, shape in _ITEM.items() if name not in _IDENTITY}
+
+_SHARE = or_null(FRACTION)
+_RATIO = NUMBER | {"minimum": 0, "maximum": 1e9}
+_CONDITION = closed_object(
+    {"name": NAME},
+    {"severity": INTEGER, "balanced_accuracy": FRACTION, "baseline": FRACTION, "retention": _RATIO},
+)
+_RETENTION: Members = {
+    "mean_retention": or_null(_RATIO),
+    **dict.fromkeys(["robust_skill", "baseline"], _SHARE),
+    "kappa": or_null(NUMBER),
+    "conditions": list_of(_CONDITION),
+}
+_GROUP = closed_object({"name": NAME, "n": NATURAL, "balanced_accuracy": FRACTION})
+
+# The raw measurements that have a meaning here. A dimension may hold others.
+_MEASUREMENTS: dict[str, Members] = {
+    "accuracy": {
+        **dict.fromkeys(["balanced_accuracy", "accuracy", "auc"], _SHARE),
+        "ci95": or_null(list_of(FRACTION, at_least=2) | {"maxItems": 2}),
+    },
+    **dict.fromkeys(["acquisition", "corruption", "limited_data"], _RETENTION),
+    "calibration": {
+        "ece": _SHARE,
+        **dict.fromkeys(["brier", "overconfidence_gap"], or_null(NUMBER)),
+    },
+    "subgroup": {
+        **dict.fromkeys(["worst_group", "gap"], _SHARE),
+        "groups": list_of(_GROUP),
+        "class_recalls": list_of(_SHARE),
+    },
+    "uncertainty": dict.fromkeys(
+        ["coverage_auc", "selective_accuracy_80", "selective_accuracy_50"], _SHARE
+    ),
+}
+
+
+def _dimensions(shape: Callable[[Members, Members], Document], limits: Document) -> Document:
+    def dimension(measurements: Members) -> Document:
+        bounded = {name: limits | member for name, member in measurements.items()}
+        return or_null(
+            shape({"score": or_null(NUMBER | {"minimum": -1e9, "maximum": 1e9})}, bounded)
+        )
+
+    known = {name: dimension(measurements) for name, measurements in _MEASUREMENTS.items()}
+    return map_of(dimension({})) | {"properties": known}
+
 
 # A failed run is a result too (section 1.2), and need say no more than what failed and why.
 RESULT_RECORD = Schema(
@@ -68,15 +126,29 @@ RESULT_RECORD = Schema(
             **_SCORED,
             **_ITEM_EXTRAS,
             **_RECORD_EXTRAS,
-            "dimensions": _DIMENSIONS,
+            "dimensions": _dimensions(open_object, {}),
             "composite": or_null(_COMPOSITE),
+            "limitations": or_null(_LIMITATIONS),
         },
     )
     | {
         "if": open_object({"error": TEXT}),
         "else": {
-            "required": list(_SCORED),
+            "required": [name for name in _SCORED if name != "limitations"],
             "properties": {"dimensions": {"minProperties": 1}, "composite": OBJECT},
         },
     },
+)
+
+# No room for a value for each case: only known members, short lists, and a flat recipe.
+_SCALAR = {"type": ["string", "number", "boolean", "null"], "maxLength": 256}
+AGGREGATES_ONLY = Schema(
+    "Result on restricted-use data",
+    open_object(
+        {},
+        {
+            "dimensions": _dimensions(closed_object, {"maxItems": 100}) | {"maxProperties": 100},
+            "training_recipe": or_null(map_of(_SCALAR)) | {"maxProperties": 100},
+        },
+    ),
 )

@@ -1,5 +1,7 @@
 """The payload of each type of event. docs/format.md says what they mean."""
 
+from medledger.schemas import governance
+from medledger.schemas.canonical import Document
 from medledger.schemas.decision import DECISION, REPLAY_OUTCOMES
 from medledger.schemas.evaluation import RESULT_RECORD
 from medledger.schemas.hosts import CHAIN_ID, LINES, POSITION
@@ -15,6 +17,7 @@ from medledger.schemas.shapes import (
     REASON,
     SHA256,
     TEXT,
+    Members,
     closed_object,
     hex_digits,
     list_of,
@@ -39,6 +42,16 @@ _REPLAY = closed_object(
     {"why": TEXT, "expected": OBJECT, "passport_sha256": SHA256, "policy_sha256": SHA256},
 )
 
+
+def _with(stated: Schema, derived: Members) -> Document:
+    """What was stated, and what the ledger adds to it or fills in."""
+    shape = stated.shape
+    required = list(dict.fromkeys([*shape["required"], *derived]))
+    return shape | {"properties": shape["properties"] | derived, "required": required}
+
+
+_KEY_ENDING = _with(governance.KEY_ENDING, {"from_utc": DATE_TIME})
+
 _PAYLOADS = {
     "ledger.created": closed_object(
         {
@@ -55,12 +68,41 @@ _PAYLOADS = {
     ),
     "token.revoked": closed_object({"token_id": _ID, "reason": or_null(REASON)}),
     "issuer.registered": closed_object({"name": NAME, "public_key_b64": FILLED}),
+    "issuer.retired": _KEY_ENDING,
+    "issuer.compromised": _KEY_ENDING,
+    "spec.proposed": governance.PROPOSAL.shape,
+    "spec.published": _with(
+        governance.PUBLICATION,
+        {
+            "weighting": NAME,
+            "weights": governance.WEIGHTS,
+            "effective_utc": DATE_TIME,
+            "proposal": NATURAL,
+            "findings": _FINDINGS,
+        },
+    ),
+    "spec.superseded": governance.SUPERSESSION.shape,
+    "interest.declared": governance.INTEREST.shape,
+    "task.registered": governance.TASK.shape,
+    "generation.sealed": governance.GENERATION.shape,
+    "generation.retired": governance.RETIREMENT.shape,
+    "heldout.scored": closed_object(
+        {
+            "sha256": SHA256,
+            "result": governance.HELDOUT_RESULT.shape,
+            "score_micro": or_null(NATURAL),
+            "attempt": NATURAL,
+            "findings": _FINDINGS,
+        }
+    ),
+    "evaluation.retracted": governance.WITHDRAWAL.shape,
     "evaluation.recorded": closed_object(
         {
             "sha256": SHA256,
             "record": RESULT_RECORD.shape,
             "derived": closed_object(
                 {"weighting": or_null(NAME), "index": or_null(NUMBER), "coverage": or_null(NUMBER)}
+                | dict.fromkeys(["rederived", "stated_only"], list_of(TEXT))
             ),
             "findings": _FINDINGS,
         }
@@ -70,9 +112,11 @@ _PAYLOADS = {
             "sha256": SHA256,
             "passport": PASSPORT.shape,
             "issuer": NAME,
+            "issuer_key_b64": FILLED,
             "rests_on": closed_object(
                 {"spec_versions": list_of(TEXT), "generations": list_of(TEXT)}
             ),
+            "ledger_head": one_of("confirmed", "differs", "not_checked"),
             "findings": _FINDINGS,
         }
     ),

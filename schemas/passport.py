@@ -165,6 +165,7 @@ def _passport(subject_extras: Members, extras: Members) -> Document:
     )
 
 
+DECLARATION = Schema("A vendor's declaration", _DECLARED)
 PASSPORT_V1 = Schema("Evidence Passport v0.1", _passport({}, {}))
 PASSPORT = Schema(
     "Evidence Passport v0.2",

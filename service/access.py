@@ -3,14 +3,13 @@
 import secrets
 from typing import Any
 
-from medledger.ledger.proofs import encode_b64
 from medledger.projections import access
 from medledger.schemas import requests
 from medledger.schemas.refusals import ConflictError, InvalidError, NotFoundError
 from medledger.service.callers import token_sha256
 from medledger.service.writer import Recorded, Work, Writer, new_id
 from medledger.standards.instants import format_instant, require_instant
-from medledger.standards.passport import parse_public_key
+from medledger.standards.passport import spelled_key
 
 
 def grant_token(body: Any) -> Work:
@@ -58,7 +57,7 @@ def revoke_tokens(body: Any) -> Work:
 def register_issuer(body: Any) -> Work:
     """An issuer may hold several keys; a key belongs to one issuer."""
     requests.ISSUER.check(body)
-    key = encode_b64(parse_public_key(body["public_key_b64"], "public_key_b64"))
+    key = spelled_key(body["public_key_b64"], "public_key_b64")
     issuer = {"name": body["name"], "public_key_b64": key}
 
     def work(writer: Writer) -> Recorded:

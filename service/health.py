@@ -33,7 +33,7 @@ def health(service: Service) -> Document:
             "size": store.size,
             "simulated": created.get("simulated", False),
             "authorities": authorities,
-            "expiries_due": len(passports.past_their_date(store.connection, store.size, now)),
+            "expiries_due": len(passports.expiries_due(store.connection, store.size, now)),
         }
 
 

@@ -4,7 +4,6 @@ import base64
 from typing import Any
 
 from medledger.ledger.events import Drafts
-from medledger.ledger.proofs import encode_b64
 from medledger.ledger.store import Store
 from medledger.projections import access, hosts
 from medledger.schemas import requests
@@ -16,7 +15,7 @@ from medledger.service.writer import Recorded, Work, Writer
 from medledger.standards.findings import finding
 from medledger.standards.hostlog import endorsement_text
 from medledger.standards.instants import Instant, format_instant
-from medledger.standards.passport import is_signed_by, parse_public_key
+from medledger.standards.passport import is_signed_by, spelled_key
 
 HEARTBEATS_MISSED = 3
 
@@ -24,7 +23,7 @@ HEARTBEATS_MISSED = 3
 def register_key(body: Any) -> Work:
     """A host's first key needs only its token. Each later one must be signed by the one before."""
     requests.HOST_KEY.check(body)
-    key = encode_b64(parse_public_key(body["public_key_b64"], "public_key_b64"))
+    key = spelled_key(body["public_key_b64"], "public_key_b64")
 
     def work(writer: Writer) -> Recorded:
         name, change = writer.caller.name, {"host": writer.actor, "public_key_b64": key}
@@ -54,7 +53,7 @@ def register_key(body: Any) -> Work:
 def rekey(body: Any) -> Work:
     """An admin's word in place of a lost key's. The log shows that it was."""
     requests.HOST_REKEYING.check(body)
-    key = encode_b64(parse_public_key(body["public_key_b64"], "public_key_b64"))
+    key = spelled_key(body["public_key_b64"], "public_key_b64")
 
     def work(writer: Writer) -> Recorded:
         host = _host_named(writer, body["name"])

@@ -9,18 +9,20 @@ from medledger.schemas.refusals import InvalidError, RefusalError, UnavailableEr
 from medledger.service.callers import Caller
 from medledger.service.core import Service
 from medledger.service.decisions import DecisionBatch, stated_in
-from medledger.service.evidence import publish_policy, record_evaluation, record_passport
+from medledger.service.evidence import publish_policy, state
 from medledger.service.writer import Work, Writer
-from medledger.standards.roles import Permission
+from medledger.standards.roles import TO_APPEND
 
-_PERMISSION_OF = {
-    "passport": Permission.RECORD_PASSPORTS,
-    "policy": Permission.PUBLISH_POLICIES,
-    "decision": Permission.RECORD_DECISIONS,
-    "evaluation": Permission.RECORD_EVALUATIONS,
+_EVENT_OF = {
+    "task": "task.registered",
+    "generation": "generation.sealed",
+    "evaluation": "evaluation.recorded",
+    "held-out result": "heldout.scored",
+    "policy": "policy.published",
+    "passport": "passport.issued",
+    "decision": "decision.recorded",
 }
-PERMISSIONS = list(_PERMISSION_OF.values())
-_COMMANDS = {"passport": record_passport, "policy": publish_policy, "evaluation": record_evaluation}
+PERMISSIONS = [TO_APPEND[event_type] for event_type in _EVENT_OF.values()]
 
 
 def import_documents(service: Service, caller: Caller, body: Any) -> Document:
@@ -31,10 +33,11 @@ def import_documents(service: Service, caller: Caller, body: Any) -> Document:
         try:
             if (kind := kind_of(item["document"])) is None:
                 raise InvalidError(
-                    "this is not a result record, a passport, a policy or a decision"
+                    "this is not a result record, a passport, a policy or a decision,"
+                    " nor a task, a held-out generation or its result"
                 )
             result["kind"] = kind
-            caller.require(_PERMISSION_OF[kind])
+            caller.require(TO_APPEND[_EVENT_OF[kind]])
             pending.append((result, _prepare(service, kind, item)))
         except RefusalError as refusal:
             result["refused"] = refusal.problem()
@@ -57,8 +60,8 @@ def import_documents(service: Service, caller: Caller, body: Any) -> Document:
 
 def _prepare(service: Service, kind: str, item: Document) -> Work:
     document = item["document"]
-    if kind in _COMMANDS:
-        return _COMMANDS[kind](document)
+    if kind != "decision":
+        return publish_policy(document) if kind == "policy" else state(_EVENT_OF[kind], document)
     submission = document if "decision" in document else {"decision": document}
     # Equal decisions in one import are different inferences; in a second they are the same.
     digest = digest_of(stated_in(submission))

@@ -8,6 +8,7 @@ from typing import TypeAlias
 from medledger.ledger.events import Drafts
 from medledger.ledger.turn import Turn
 from medledger.projections import access
+from medledger.projections.admission.present import Present
 from medledger.projections.projector import Projections
 from medledger.schemas.canonical import Document
 from medledger.service.callers import Caller, require_live
@@ -41,6 +42,13 @@ class Writer:
             known = self.state.ask(access.find_actor, caller.name, caller.role, True)
         self.actor = known or new_id()
         self._is_enrolled = known is not None
+
+    @property
+    def present(self) -> Present:
+        turn = self.turn
+        return Present(
+            self.connection, turn.size, turn.now, self.actor, self.caller.role, turn.entry_hash
+        )
 
     def append(self, drafts: Drafts) -> int:
         """Returns the position of the first. A new operator's name follows its first events."""

@@ -12,7 +12,7 @@ from medledger.schemas.canonical import Document, canonical_json, digest_of, par
 from medledger.schemas.hosts import RUN_DOMAIN, RUN_STATEMENT
 from medledger.schemas.limits import MAX_BATCH
 from medledger.schemas.refusals import InvalidError, RefusalError
-from medledger.standards.passport import is_signed_by
+from medledger.standards.passport import is_signed_by, signature_of
 
 NO_HASH = "0" * 64
 
@@ -91,8 +91,7 @@ class SignedRun:
         hashes = [sha256(line).digest() for line in lines]
         statement = {"domain": RUN_DOMAIN, **about, **_covering(hashes)}
         text = canonical_json(statement)
-        signature = base64.b64encode(key.sign(text).signature).decode()
-        return cls(text, signature, statement, lines, envelopes, hashes)
+        return cls(text, signature_of(text, key), statement, lines, envelopes, hashes)
 
     @classmethod
     def decode(cls, data: bytes) -> Self:

@@ -2,8 +2,7 @@
 
 import base64
 import hashlib
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any
 
@@ -12,8 +11,8 @@ from nacl.signing import SigningKey, VerifyKey
 
 from medledger.schemas.canonical import Document, canonical_json
 from medledger.schemas.refusals import InvalidError
-from medledger.standards.findings import Finding, finding
-from medledger.standards.instants import DAY, Instant, require_instant
+from medledger.standards.instants import DAY, NEVER, Instant, require_instant
+from medledger.standards.medeval.weights import version_of
 
 
 class Status(StrEnum):
@@ -69,9 +68,17 @@ def parse_public_key(text: str, field: str) -> bytes:
         raise InvalidError("must be a 32-byte Ed25519 key in base64", field=field) from None
 
 
+def spelled_key(text: str, field: str) -> str:
+    """The one spelling under which a key is registered."""
+    return base64.b64encode(parse_public_key(text, field)).decode()
+
+
 def sign(passport: Document, key: SigningKey) -> Document:
-    signature = key.sign(signed_bytes(passport)).signature
-    return passport | {"signature": base64.b64encode(signature).decode()}
+    return passport | {"signature": signature_of(signed_bytes(passport), key)}
+
+
+def signature_of(message: bytes, key: SigningKey) -> str:
+    return base64.b64encode(key.sign(message).signature).decode()
 
 
 def is_signed_by(message: bytes, signature_b64: str, public_key: bytes) -> bool:
@@ -94,13 +101,23 @@ def check_signature(passport: Document, public_key: bytes) -> None:
 
 
 def is_withdrawn(changes: Iterable[tuple[Instant, str]], expiry: Instant) -> bool:
-    """Revoked, suspended, or expired ahead of its date. Lapsing afterwards lifts none of those."""
-    withdrawn = False
+    spans = withdrawals(changes, expiry)
+    return bool(spans) and spans[-1].stop == NEVER
+
+
+def withdrawals(changes: Iterable[tuple[Instant, str]], expiry: Instant) -> list[range]:
+    """When it stood revoked, suspended, or expired ahead of its date. Lapsing lifts none."""
+    spans: list[range] = []
     for effective, status in changes:
         is_early = status == Status.EXPIRED and effective < expiry
-        if is_early or status not in (Status.EXPIRED, Status.SUPERSEDED):
-            withdrawn = status != Status.ACTIVE
-    return withdrawn
+        if status == Status.ACTIVE and spans and spans[-1].stop == NEVER:
+            spans[-1] = range(spans[-1].start, effective)
+        elif is_early or status in (Status.SUSPENDED, Status.REVOKED):
+            # A compromised key can date a withdrawal before earlier ones.
+            while spans and spans[-1].stop >= effective:
+                effective = min(effective, spans.pop().start)
+            spans.append(range(effective, NEVER))
+    return spans
 
 
 def validity(passport: Document) -> tuple[Instant, Instant]:
@@ -116,28 +133,15 @@ def rests_on(passport: Document) -> Document:
     versions.update(item["spec_version"] for item in computed["evaluations"])
     entries = computed["heldout"]["entries"] if computed["heldout"] else []
     generations = {name for entry in entries if (name := _text(entry, "generation"))}
-    return {"spec_versions": sorted(versions), "generations": sorted(generations)}
+    return {
+        "spec_versions": sorted(set(map(version_of, versions))),
+        "generations": sorted(generations),
+    }
 
 
 def is_postdated(issued: Instant, recorded: Instant) -> bool:
     """Such a passport counts as issued when it was recorded, or no re-issue could replace it."""
     return issued > recorded + DAY
-
-
-def passport_findings(passport: Document, recorded: Instant) -> Iterator[Finding]:
-    """Contradictions that a schema cannot express."""
-    issued, expiry = validity(passport)
-    if is_postdated(issued, recorded):
-        yield finding("issued_in_the_future", "issued_utc is over a day after it was recorded")
-    if expiry <= issued:
-        yield finding("expiry_not_after_issue", "expiry_utc is not later than issued_utc")
-    tasks = Counter(item["task"] for item in passport["computed"]["evaluations"])
-    if repeated := sorted(task for task, count in tasks.items() if count > 1):
-        yield finding("duplicate_task", f"listed more than once: {', '.join(repeated)}")
-    graded = passport.get("graded_artefact")
-    if graded and graded["model_id"] != passport["subject"]["model_id"]:
-        detail = f"graded_artefact names {graded['model_id']}, which is not the subject"
-        yield finding("graded_artefact_mismatch", detail)
 
 
 def _text(block: Any, name: str) -> str | None:

@@ -11,7 +11,8 @@ class Permission(StrEnum):
     RECORD_PASSPORTS = "record passports"
     RECORD_DECISIONS = "record decisions"
     PUBLISH_POLICIES = "publish policies"
-    GOVERN = "suspend, reinstate or revoke passports"
+    GOVERN = "withdraw passports or their grounds, publish versions, or declare interests"
+    REGISTER_TASKS = "register tasks, seal generations or retract results"
     ANCHOR = "anchor the log"
     EXPIRE = "expire passports, or note silent hosts"
     READ_EVALUATIONS = "read evaluations"
@@ -28,7 +29,7 @@ _HISTORY = {*_EVIDENCE, _P.READ_OWN_DECISIONS, _P.READ_LOG}
 
 PERMISSIONS: dict[str, set[Permission]] = {
     "admin": set(Permission),
-    "evaluator": {_P.RECORD_EVALUATIONS, *_EVIDENCE},
+    "evaluator": {_P.RECORD_EVALUATIONS, _P.REGISTER_TASKS, *_EVIDENCE},
     "issuer": {_P.RECORD_PASSPORTS, *_EVIDENCE},
     "host": {
         _P.RECORD_DECISIONS,
@@ -37,7 +38,7 @@ PERMISSIONS: dict[str, set[Permission]] = {
         _P.READ_OWN_DECISIONS,
         _P.READ_ENVELOPES,
     },
-    "board": {_P.GOVERN, _P.PUBLISH_POLICIES, *_HISTORY},
+    "board": {_P.GOVERN, _P.REGISTER_TASKS, _P.PUBLISH_POLICIES, *_HISTORY},
     "auditor": {_P.EXPORT, _P.READ_ENVELOPES, *_HISTORY},
     "scheduler": {_P.ANCHOR, _P.EXPIRE},
 }
@@ -49,7 +50,18 @@ TO_APPEND: dict[str, Permission] = {
     "token.granted": _P.ADMINISTER,
     "token.revoked": _P.ADMINISTER,
     "issuer.registered": _P.ADMINISTER,
+    "issuer.retired": _P.GOVERN,
+    "issuer.compromised": _P.GOVERN,
+    "spec.proposed": _P.GOVERN,
+    "spec.published": _P.GOVERN,
+    "spec.superseded": _P.GOVERN,
+    "interest.declared": _P.GOVERN,
+    "task.registered": _P.REGISTER_TASKS,
+    "generation.sealed": _P.REGISTER_TASKS,
+    "generation.retired": _P.GOVERN,
+    "heldout.scored": _P.RECORD_EVALUATIONS,
     "evaluation.recorded": _P.RECORD_EVALUATIONS,
+    "evaluation.retracted": _P.REGISTER_TASKS,
     "passport.issued": _P.RECORD_PASSPORTS,
     "passport.suspended": _P.GOVERN,
     "passport.reinstated": _P.GOVERN,
@@ -71,7 +83,8 @@ TO_APPEND: dict[str, Permission] = {
 }
 
 _TO_READ = {
-    "evaluation": _P.READ_EVALUATIONS,
+    **dict.fromkeys(["evaluation", "heldout", "generation"], _P.READ_EVALUATIONS),
+    **dict.fromkeys(["spec", "task", "interest"], _P.READ_EVALUATIONS),
     "passport": _P.READ_PASSPORTS,
     "policy": _P.READ_PASSPORTS,
 }

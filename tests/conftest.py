@@ -1,5 +1,6 @@
 import os
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -9,6 +10,7 @@ from tests.support.cli import Cli
 from tests.support.ledgers import Ledger
 from tests.support.needs import need_program
 from tests.support.postgres import Cluster
+from tests.support.server import Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -59,3 +61,15 @@ def tsa(tmp_path):
 def cli(capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     return Cli(capsys)
+
+
+@pytest.fixture(params=["local", "remote"])
+def run(request, cli, monkeypatch):
+    """The command line on a new ledger, once through its folder and once through a server."""
+    cli("init")
+    if request.param == "local":
+        yield cli
+        return
+    monkeypatch.setenv("MEDLEDGER_TOKEN", cli("token", "create", "me", "--role", "admin").out)
+    with Server(Path("medledger-data").absolute()) as server:
+        yield lambda *given, **more: cli(*given, "--url", server.url, **more)

@@ -21,8 +21,13 @@ def test_the_readmes_commands_run(tmp_path):
     _, tour, append = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     shown = shell(tour, tmp_path)
-    assert "Recorded 5 decisions, 2 evaluations, 1 passport, 1 policy" in shown
+    assert "Recorded 5 decisions, 2 evaluations, 1 passport, 1 policy, 2 tasks" in shown
     assert "VERIFIED" in shown
+    for page, word in ("results", "UNOFFICIAL"), ("passports", "1 confirmed"):
+        (commands,) = re.findall(
+            r"```sh\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL
+        )
+        assert word in shell(commands, tmp_path)
     with Server(tmp_path / "my-ledger") as server:
         script = append.replace("http://127.0.0.1:8000", server.url)
         assert '"receipt"' in shell(script, tmp_path)

@@ -1,22 +1,16 @@
-"""Tokens and issuers."""
+"""Tokens."""
 
-from contextlib import suppress
 from typing import Annotated
 
 from typer import Argument, Option, Typer
 
 from medledger.api.cli import views
 from medledger.api.cli.client import connect
-from medledger.api.cli.options import HERE, AsOf, Data, Json, Url
-from medledger.api.cli.output import emit, show, table
-from medledger.ledger.clock import Clock
-from medledger.schemas.canonical import Document
-from medledger.schemas.refusals import InvalidError
-from medledger.standards.instants import format_instant, parse_span
+from medledger.api.cli.options import HERE, AsOf, Data, Json, Url, time_ahead
+from medledger.api.cli.output import emit, show
 from medledger.standards.roles import PERMISSIONS
 
 token = Typer(help="Bearer tokens for the API.", no_args_is_help=True)
-issuer = Typer(help="The keys of passport issuers.", no_args_is_help=True)
 
 
 @token.command("create")
@@ -29,9 +23,7 @@ def create_token(
     as_json: Json = False,
 ) -> None:
     """Grant a token, and print it. It cannot be shown again."""
-    if expires and not expires.isdigit():
-        with suppress(InvalidError):
-            expires = format_instant(Clock().now() + parse_span(expires))
+    expires = expires and time_ahead(expires, "--expires")
     with connect(data, url) as client:
         answer = client.post("/v1/tokens", {"name": name, "role": role, "expires_utc": expires})
         emit(answer, as_json, lambda _: show(answer["token"]))
@@ -59,34 +51,8 @@ def list_tokens(
     with connect(data, url) as client:
         answer = client.get_all("/v1/tokens", "tokens", as_of=as_of)
     columns = {"token_id": "Id", "name": "Name", "role": "Role", "status": "Status"}
-    emit(answer, as_json, lambda _: _list(answer, "tokens", columns | {"expires_utc": "Expires"}))
-
-
-@issuer.command("add")
-def add_issuer(
-    name: str,
-    public_key: Annotated[str, Option(metavar="B64", help="Its Ed25519 key, in base64.")],
-    data: Data = HERE,
-    url: Url = None,
-    as_json: Json = False,
-) -> None:
-    """Register a key whose passports this ledger takes."""
-    with connect(data, url) as client:
-        answer = client.post("/v1/issuers", {"name": name, "public_key_b64": public_key})
-        emit(answer, as_json, lambda _: views.recorded(answer, f"Registered {name}"))
-
-
-@issuer.command("list")
-def list_issuers(
-    as_of: AsOf = None, data: Data = HERE, url: Url = None, as_json: Json = False
-) -> None:
-    """The registered keys."""
-    with connect(data, url) as client:
-        answer = client.get_all("/v1/issuers", "issuers", as_of=as_of)
-    columns = {"name": "Name", "public_key_b64": "Key", "seq": "Entry"}
-    emit(answer, as_json, lambda _: _list(answer, "issuers", columns))
-
-
-def _list(answer: Document, name: str, columns: dict[str, str]) -> None:
-    rows = ([item[column] for column in columns] for item in answer[name])
-    table(f"{name.capitalize()} {views.as_of(answer)}", list(columns.values()), rows)
+    emit(
+        answer,
+        as_json,
+        lambda _: views.listing(answer, "tokens", columns | {"expires_utc": "Expires"}),
+    )

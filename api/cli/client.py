@@ -31,8 +31,7 @@ class Client:
         self.read_file: Callable[[str], bytes] = lambda path: send(http, "GET", f"/{path}")
 
     def get(self, path: str, **query: Any) -> Document:
-        given = {name: value for name, value in query.items() if value is not None}
-        return ask(self._http, "GET", path, params=given)
+        return ask(self._http, "GET", path, params=_given(query))
 
     def get_all(self, path: str, name: str, **query: Any) -> Document:
         """Every page of a list, less what was recorded after the first page was read."""
@@ -51,6 +50,22 @@ class Client:
                 "an argument is not valid text in this terminal's encoding"
             ) from None
         return ask(self._http, "POST", path, content=content)
+
+    def state(self, path: str, dry_run: bool = False, /, **members: Any) -> Document:
+        """Post the options that were given."""
+        given = {
+            name: value
+            for name, value in members.items()
+            if value is not None and value is not False
+        }
+        return self.post(path + "?dry_run=true" * dry_run, given)
+
+    def download(self, path: str, **query: Any) -> bytes:
+        return send(self._http, "GET", path, params=_given(query))
+
+
+def _given(query: Document) -> Document:
+    return {name: value for name, value in query.items() if value is not None}
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from medledger.api.cli import views
+from medledger.api.cli import result_views, views
 from medledger.api.cli.auditing import write_export
 from medledger.api.cli.client import connect
 from medledger.api.cli.options import Json
@@ -87,7 +87,7 @@ def _audit(folder: Folder, bundle: Path) -> Document:
 def _show(result: Document) -> None:
     show(f"A ledger after {result['days']} days. Every model, score, host and date is simulated.")
     for name, view in (
-        ("leaderboards", views.leaderboards),
+        ("leaderboards", result_views.leaderboards),
         ("passports", views.passports),
         ("decisions", views.counts),
     ):

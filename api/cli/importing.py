@@ -12,7 +12,7 @@ from medledger.api.cli.files import Found, find_files, read_documents
 from medledger.api.cli.options import HERE, Data, Json, Url
 from medledger.api.cli.output import emit, progress_bar, say, show
 from medledger.schemas.canonical import Document, canonical_json
-from medledger.schemas.kinds import kind_of
+from medledger.schemas.kinds import IN_ORDER, kind_of
 from medledger.schemas.limits import MAX_BODY_BYTES, BodyGauge
 from medledger.schemas.refusals import RefusalError
 
@@ -25,21 +25,22 @@ def import_files(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Record result records, passports, policies, decisions and decision logs, each once."""
+    """Record tasks, results, passports, policies, decisions and decision logs, each once."""
     files = find_files(paths)
     with connect(data, url) as client:
         with progress_bar() as progress:
             upload = _Upload(client)
             seen: Counter[bytes] = Counter()
-            # Decisions go last, so that the passports and policies they name are there for replay.
-            with_decisions: dict[Path, None] = {}
-            for decisions, paths_now in (False, files), (True, with_decisions):
+            waiting: dict[str, dict[Path, None]] = {kind: {} for kind in IN_ORDER}
+            # The first pass reads every file, and notes which later passes it has anything for.
+            waiting[IN_ORDER[0]] = dict.fromkeys(files)
+            for kind, paths_now in waiting.items():
                 for done, path in enumerate(paths_now):
                     for found in read_documents(path):
-                        if (kind_of(found.document) == "decision") == decisions:
+                        if (its_kind := kind_of(found.document) or IN_ORDER[0]) == kind:
                             upload.add(found.place, _item(found, seen))
-                        elif not decisions:
-                            with_decisions[path] = None
+                        elif kind == IN_ORDER[0]:
+                            waiting[its_kind][path] = None
                         progress(f"Importing ({upload.seen:,} documents)", done, len(paths_now))
                 upload.flush()
         for refused in upload.summary["refused"]:
@@ -107,7 +108,7 @@ def _show(summary: Document) -> None:
     for found in summary["findings"]:
         show(f"Finding on {found['place']} (entry {found['seq']}): {found['detail']}")
     kinds = [
-        f"{n:,} {kind if n == 1 else kind.replace('y', 'ie') + 's'}"
+        f"{n:,} {kind if n == 1 else kind.replace('cy', 'cie') + 's'}"
         for kind, n in sorted(summary["recorded"].items())
     ]
     rest = f"{summary['known']:,} recorded before; {len(summary['refused']):,} refused"

@@ -56,7 +56,7 @@ def expire(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Record the expiry of each passport that is past its date, once."""
+    """Record the expiry of each passport whose date or grounds have ended, once."""
     with connect(data, url) as client:
         emit(client.post("/v1/jobs/expire", {"dry_run": dry_run}), as_json, _show_expired)
 
@@ -91,7 +91,8 @@ def confirm(
 def _show_expired(answer: Document) -> None:
     verb = "Would expire" if answer["dry_run"] else "Expired"
     for due in answer["passports"]:
-        show(f"{verb} {due['passport_id']} ({due['sha256']}), due {due['expiry_utc'][:19]}Z")
+        about = f"{due['passport_id']} ({due['sha256'][:12]})"
+        show(f"{verb} {about} from {views.time(due['effective_utc'])}: {due['reason']}")
     if not answer["passports"]:
         show("No passport is due.")
 

@@ -9,11 +9,14 @@ from medledger.api.cli import (
     access,
     auditing,
     demo,
+    governance,
     hosts,
     importing,
+    issuers,
     jobs,
     passports,
     queries,
+    results,
     runtime,
     setup,
 )
@@ -31,21 +34,20 @@ app = Typer(
 
 _COMMANDS: list[Callable[..., None]] = [
     *(demo.demo, setup.init, setup.serve, queries.status, importing.import_files),
-    *(
-        queries.leaderboard,
-        queries.decisions,
-        queries.findings,
-        queries.log,
-        queries.entry,
-        queries.schema,
-    ),
+    *(results.leaderboard, results.report_card, queries.decisions, passports.exposure),
+    *(queries.findings, queries.log, queries.entry, queries.schema),
     *(jobs.anchor, jobs.expire, jobs.rebuild, auditing.export, auditing.verify),
 ]
 for command in _COMMANDS:
-    app.command(command.__name__.removesuffix("_files"))(command)
+    app.command(command.__name__.removesuffix("_files").replace("_", "-"))(command)
 for name, group in {
     "token": access.token,
-    "issuer": access.issuer,
+    "spec": governance.spec,
+    "interest": governance.interest,
+    "task": governance.task,
+    "evaluation": results.evaluation,
+    "heldout": results.heldout,
+    "issuer": issuers.issuer,
     "passport": passports.passport,
     "policy": hosts.policy,
     "host": hosts.host,

@@ -31,7 +31,9 @@ def emit(document: Document, as_json: bool, as_text: Callable[[Document], object
     (show_json if as_json else as_text)(document)
 
 
-def table(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def table(
+    title: str, headings: Sequence[str], rows: Iterable[Sequence[object]], notes: Iterable[str] = ()
+) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
@@ -46,6 +48,8 @@ def table(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]])
     with console.capture() as drawn:
         console.print(shown if shown.row_count else "(none)")
     print("\n".join(line.rstrip() for line in drawn.get().splitlines()))
+    for note in notes:
+        show(f"  {note}")
 
 
 @contextmanager

@@ -1,22 +1,25 @@
 """Passports: their states, and the board's actions."""
 
 import re
+import sys
 from collections.abc import Callable
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Option, Typer
 
-from medledger.api.cli import views
+from medledger.api.cli import issuing, views
 from medledger.api.cli.client import Client, connect
-from medledger.api.cli.options import HERE, AsOf, Data, Json, Reason, Url
+from medledger.api.cli.options import HERE, AsOf, Data, Digest, Json, Reason, Url, complete
 from medledger.api.cli.output import emit
+from medledger.api.cli.results import result_digest
 from medledger.runtime.disk import read_document
 from medledger.schemas.canonical import digest_of
 from medledger.schemas.refusals import InvalidError
 
 passport = Typer(help="Evidence Passports.", no_args_is_help=True)
 
-Digest = Annotated[str, Argument(metavar="SHA256", help="Or its first 8 digits or more.")]
+passport.command()(issuing.issue)
+passport.command()(issuing.verify)
 
 
 @passport.command("list")
@@ -46,12 +49,24 @@ def list_passports(
 
 @passport.command()
 def expiring(
-    days: int = 30, as_of: AsOf = None, data: Data = HERE, url: Url = None, as_json: Json = False
+    days: int = 30,
+    ics: Annotated[bool, Option("--ics", help="Print an iCalendar file.")] = False,
+    as_of: AsOf = None,
+    data: Data = HERE,
+    url: Url = None,
+    as_json: Json = False,
 ) -> None:
     """The passports that expire within some days, the soonest first."""
+    if ics and as_json:
+        raise InvalidError("give --ics or --json, not both")
     with connect(data, url) as client:
-        answer = client.get_all("/v1/passports/expiring", "passports", days=days, as_of=as_of)
-    emit(answer, as_json, views.passports)
+        if ics:
+            sys.stdout.buffer.write(
+                client.download("/v1/passports/expiring.ics", days=days, as_of=as_of)
+            )
+        else:
+            answer = client.get_all("/v1/passports/expiring", "passports", days=days, as_of=as_of)
+            emit(answer, as_json, views.passports)
 
 
 @passport.command()
@@ -81,13 +96,31 @@ passport.command("reinstate", help="Lift a suspension.")(_changing("reinstate"))
 passport.command("revoke", help="Withdraw a passport for good.")(_changing("revoke"))
 
 
+def exposure(
+    passport: Annotated[str | None, Option(metavar="SHA256")] = None,
+    evaluation: Annotated[str | None, Option(metavar="SHA256")] = None,
+    issuer_key: Annotated[str | None, Option(metavar="B64")] = None,
+    as_of: AsOf = None,
+    data: Data = HERE,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Which hosts relied on a passport, a result or an issuer's key, also once it was withdrawn."""
+    with connect(data, url) as client:
+        passport = passport and _complete(client, passport)
+        evaluation = evaluation and result_digest(client, evaluation)
+        answer = client.get(
+            "/v1/exposure",
+            passport=passport,
+            evaluation=evaluation,
+            issuer_key=issuer_key,
+            as_of=as_of,
+        )
+    emit(answer, as_json, views.exposure)
+
+
 def _complete(client: Client, digits: str) -> str:
-    if not re.fullmatch("[0-9a-f]{8,64}", digits := digits.lower()):
-        raise InvalidError("must be 8 to 64 hex digits, as `passport list` shows", field="SHA256")
-    if len(digits) == 64:
-        return digits
-    known = client.get_all("/v1/passports", "passports")["passports"]
-    matches = [str(p["sha256"]) for p in known if p["sha256"].startswith(digits)]
-    if len(matches) != 1:
-        raise InvalidError(f"{len(matches)} passports begin with {digits}", field="SHA256")
-    return matches[0]
+    def known() -> list[str]:
+        return [one["sha256"] for one in client.get_all("/v1/passports", "passports")["passports"]]
+
+    return complete(digits, "passports", known)

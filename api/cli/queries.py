@@ -12,19 +12,6 @@ from medledger.api.cli.output import emit, show_json
 After = Annotated[int | None, Option(metavar="SEQ", help="Begin after this entry.")]
 
 
-def leaderboard(
-    task: Annotated[str | None, Argument(help="Every task, if left out.")] = None,
-    as_of: AsOf = None,
-    data: Data = HERE,
-    url: Url = None,
-    as_json: Json = False,
-) -> None:
-    """Models ranked by their recomputed MedEval-1 index."""
-    with connect(data, url) as client:
-        answer = client.get_all("/v1/leaderboards", "leaderboards", task=task, as_of=as_of)
-    emit(answer, as_json, views.leaderboards)
-
-
 def decisions(
     by: Annotated[
         str, Option(help="What to count by: host, day, action, rule_id, …")

@@ -7,7 +7,7 @@ from medledger.schemas.canonical import Document
 
 
 def as_of(answer: Document) -> str:
-    return f"as of entry {answer['as_of']['seq']}, {_time(answer['as_of']['time'])}"
+    return f"as of entry {answer['as_of']['seq']}, {time(answer['as_of']['time'])}"
 
 
 def authority(anchor: Document) -> str:
@@ -17,20 +17,36 @@ def authority(anchor: Document) -> str:
 
 def recorded(answer: Document, what: str) -> None:
     show(f"{what}: entry {answer['seq']}" + ("" if answer["new"] else ", recorded before"))
+    for found in answer.get("findings", ()):
+        show(f"Finding: {found['detail']}")
 
 
-def leaderboards(answer: Document) -> None:
-    if not answer["leaderboards"]:
-        show(f"No results {as_of(answer)}.")
-    for at, board in enumerate(answer["leaderboards"]):
-        label = " (simulated)" if any(row["simulated"] for row in board["rows"]) else ""
-        if at:
-            show()
-        table(
-            f"{board['task']}{label}, weighted {board['weighting'] or 'unknown'}, {as_of(answer)}",
-            ["Rank", "Model", "Index", "Coverage", "Protocol", "Contamination", "Entry", "Note"],
-            map(_board_row, board["rows"]),
-        )
+def ground_ended(answer: Document, what: str) -> None:
+    if answer["dry_run"]:
+        show("A dry run: nothing was recorded. These passports would be withdrawn.")
+    else:
+        recorded(answer, what)
+        show("These passports, as they stood just before, are withdrawn.")
+    exposure(answer["affected"])
+
+
+def exposure(answer: Document) -> None:
+    passports(answer)
+    show()
+    columns = {"host": "Host", "decisions": "Decisions", "after_withdrawal": "After withdrawal"}
+    columns |= {"by_id_only": "By id only"} if answer["by_id_only"] else {}
+    listing(answer, "hosts", columns | {"first_day": "First", "last_day": "Last"})
+
+
+def listing(answer: Document, name: str, columns: dict[str, str]) -> None:
+    rows = ([item[column] for column in columns] for item in answer[name])
+    table(f"{name.capitalize()} {as_of(answer)}", list(columns.values()), rows)
+
+
+def evidence(answer: Document) -> str:
+    outcomes = Counter(check["outcome"].replace("_", " ") for check in answer["evidence"])
+    counted = ", ".join(f"{count} {outcome}" for outcome, count in sorted(outcomes.items()))
+    return f"Its results: {counted}. Its ledger head: {answer['ledger_head'].replace('_', ' ')}."
 
 
 def passports(answer: Document) -> None:
@@ -47,14 +63,15 @@ def passports(answer: Document) -> None:
 def passport(answer: Document) -> None:
     show(f"{answer['passport_id']} is {answer['status']} {as_of(answer)}: {_why(answer)}")
     show(f"SHA-256 {answer['sha256']}")
-    term = f"{_time(answer['issued_utc'])} until {_time(answer['expiry_utc'])}"
+    term = f"{time(answer['issued_utc'])} until {time(answer['expiry_utc'])}"
     table(
         f"Issued by {answer['issuer']}, from {term}",
         ["Entry", "Effective", "Status", "By", "Reason"],
         (
-            [c["seq"], _time(c["effective_utc"]), c["status"], c["by"], c["reason"]]
+            [c["seq"], time(c["effective_utc"]), c["status"], c["by"], c["reason"]]
             for c in answer["history"]
         ),
+        [evidence(answer), *(f"Finding: {found['detail']}" for found in answer["findings"])],
     )
 
 
@@ -77,7 +94,7 @@ def decisions(answer: Document) -> None:
 
 def entries(answer: Document) -> None:
     rows = (
-        [e["seq"], _time(e["recorded_utc"]), e["type"], e["actor_name"]] for e in answer["entries"]
+        [e["seq"], time(e["recorded_utc"]), e["type"], e["actor_name"]] for e in answer["entries"]
     )
     table(f"Entries {as_of(answer)}", ["Entry", "Recorded", "Type", "Actor"], rows)
     _more(answer)
@@ -95,7 +112,7 @@ def findings(answer: Document) -> None:
 def hosts(answer: Document) -> None:
     def row(host: Document) -> list[object]:
         states = Counter(chain["state"] for chain in host["chains"])
-        heard = max((_time(chain["last_heard_utc"]) for chain in host["chains"]), default=None)
+        heard = max((time(chain["last_heard_utc"]) for chain in host["chains"]), default=None)
         chains = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
         return [host["name"], host["public_key_b64"] or "retired", chains, heard]
 
@@ -122,7 +139,7 @@ def health(answer: Document) -> None:
     for problem in answer["problems"]:
         show(f"  {problem}")
     rows = (
-        [authority(a), a["last_anchor_utc"] and _time(a["last_anchor_utc"]), a["entries_waiting"]]
+        [authority(a), a["last_anchor_utc"] and time(a["last_anchor_utc"]), a["entries_waiting"]]
         for a in answer["authorities"]
     )
     table("Authorities", ["Name", "Last anchor", "Entries waiting"], rows)
@@ -153,17 +170,10 @@ def _problem(problem: Document) -> str:
 
 def _anchor_outcome(anchor: Document) -> str:
     if anchor["outcome"] == "anchored":
-        return f"stamped {anchor['size']:,} entries at {_time(anchor['time_utc'])}"
+        return f"stamped {anchor['size']:,} entries at {time(anchor['time_utc'])}"
     if anchor["outcome"] == "offline":
         return "it is asked through files: use --write-request, then --read-reply"
     return str(anchor.get("error") or "nothing new to stamp")
-
-
-def _board_row(row: Document) -> list[object]:
-    notes = [*row["not_ranked_because"], *["training set capped"] * bool(row["train_capped"])]
-    figures = [None if row[name] is None else f"{row[name]:.2f}" for name in ("index", "coverage")]
-    labels = [row["protocol"], row["contamination_status"], row["seq"]]
-    return [row["rank"], row["model_id"], *figures, *labels, "; ".join(notes)]
 
 
 def _why(passport: Document) -> str:
@@ -180,5 +190,5 @@ def _more(answer: Document) -> None:
         show(f"There are more: add --after {answer['next_cursor']}")
 
 
-def _time(instant: str) -> str:
+def time(instant: str) -> str:
     return f"{instant[:19]}Z"

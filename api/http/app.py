@@ -15,7 +15,17 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from medledger.api.http import decisions, evidence, hosts, log, operations, responses
+from medledger.api.http import (
+    decisions,
+    governance,
+    hosts,
+    imports,
+    log,
+    operations,
+    passports,
+    responses,
+    results,
+)
 from medledger.api.http.appends import Appender
 from medledger.api.http.openapi import PROBLEMS
 from medledger.schemas.limits import MAX_BATCH, MAX_BODY_BYTES, MAX_DEPTH
@@ -42,7 +52,7 @@ def create_app(service: Service, operator: Caller | None = None) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},
     )
     app.state.service, app.state.operator = service, operator
-    for module in decisions, evidence, hosts, log, operations:
+    for module in decisions, results, imports, passports, governance, hosts, log, operations:
         app.include_router(module.router)
     app.get("/", include_in_schema=False)(lambda: RedirectResponse("docs"))
     for kind in RefusalError, RequestValidationError, HTTPException, Exception:

@@ -21,7 +21,8 @@ def upgrade() -> None:
     else:
         _guard_postgresql()
     _create_access()
-    _create_evidence()
+    _create_results()
+    _create_passports()
     _create_decisions()
     _create_hosts()
     _create_anchoring()
@@ -109,29 +110,50 @@ def _create_access() -> None:
     op.create_table("issuers", *_key(public_key_b64=_TEXT), *_required(name=_BYTES, seq=_BIG))
 
 
-def _create_evidence() -> None:
+def _create_results() -> None:
+    op.create_table("facts", _position("seq"), *_required(type=_TEXT, about=_BYTES, payload=_BYTES))
+    op.create_index("ix_facts_about", "facts", ["type", "about", "seq"])
     op.create_table(
         "evaluations",
         _position("seq"),
-        *_required(sha256=_TEXT, task=_BYTES, model_id=_BYTES, run=_BIG, summary=sa.JSON),
-        *_optional(weighting=_TEXT, ranked_index=sa.Double),
+        *_required(sha256=_TEXT, task=_BYTES, model_id=_BYTES, version=_BYTES),
+        *_required(run=_BIG, labels=_BYTES),
     )
     op.create_index("ix_evaluations_sha256", "evaluations", ["sha256"], unique=True)
     op.create_index("ix_evaluations_task", "evaluations", ["task", "seq"])
+    op.create_index("ix_evaluations_model", "evaluations", ["model_id", "task"])
+    op.create_table(
+        "assessments",
+        *_key(evaluation=_BIG, seq=_BIG),
+        *_required(is_placed=sa.Boolean, assessment=_BYTES),
+    )
+    op.create_table(
+        "heldout_results",
+        _position("seq"),
+        *_required(sha256=_TEXT, generation=_BYTES, model_id=_BYTES, payload=_BYTES),
+    )
+    op.create_index("ix_heldout_results_sha256", "heldout_results", ["sha256"], unique=True)
+    op.create_index("ix_heldout_results_model", "heldout_results", ["model_id", "generation"])
+
+
+def _create_passports() -> None:
     op.create_table(
         "passports",
         _position("seq"),
         *_required(sha256=_TEXT, issuer=_BYTES, passport_id=_BYTES, model_id=_BYTES),
-        *_required(issued=_BIG, seniority=_BIG, expiry=_BIG, findings=sa.JSON),
+        *_required(issued=_BIG, seniority=_BIG, expiry=_BIG),
     )
     op.create_index("ix_passports_sha256", "passports", ["sha256"], unique=True)
     op.create_index("ix_passports_lineage", "passports", ["passport_id", "issuer"])
     op.create_index("ix_passports_expiry", "passports", ["expiry", "seq"])
+    op.create_index("ix_passports_model", "passports", ["model_id"])
     op.create_table(
         "passport_changes",
         *_key(passport=_BIG, seq=_BIG),
-        *_required(status=_TEXT, effective=_BIG, reason=_BYTES),
+        *_required(event=_TEXT, status=_TEXT, effective=_BIG, reason=_BYTES),
     )
+    op.create_table("passport_checks", *_key(passport=_BIG, seq=_BIG), *_required(checks=_BYTES))
+    op.create_table("passport_grounds", *_key(ground=_TEXT, passport=_BIG), *_required(seq=_BIG))
 
 
 def _create_decisions() -> None:
@@ -170,7 +192,7 @@ def _create_hosts() -> None:
     op.create_table(
         "policies",
         _position("seq"),
-        *_required(sha256=_TEXT, name=_BYTES, version=_BYTES, summary=sa.JSON),
+        *_required(sha256=_TEXT, name=_BYTES, version=_BYTES, summary=_BYTES),
     )
     op.create_index("ix_policies_sha256", "policies", ["sha256"], unique=True)
     op.create_table(
@@ -191,7 +213,7 @@ def _create_hosts() -> None:
         *_optional(detail=_TEXT),
     )
     op.create_index("ix_chain_marks_chain", "chain_marks", ["host", "chain", "seq"])
-    op.create_table("findings", _position("seq"), *_required(found=sa.JSON))
+    op.create_table("findings", _position("seq"), *_required(found=_BYTES))
 
 
 def _create_anchoring() -> None:

@@ -8,6 +8,7 @@ from typing import TypeAlias
 import httpx
 from nacl.signing import SigningKey
 
+from medledger.audit.passports import proven_evidence
 from medledger.audit.trust import Progress
 from medledger.ledger.clock import Clock, SimulatedClock
 from medledger.ledger.proofs import encode_b64
@@ -20,8 +21,10 @@ from medledger.service.core import Service
 from medledger.service.creation import Plan, create
 from medledger.service.demo import samples
 from medledger.service.demo.samples import CHEST, SEPSIS, SKIN, Task
+from medledger.service.dossier import dossier
 from medledger.service.expiry import expire
 from medledger.service.folder import Folder
+from medledger.standards import issuing
 from medledger.standards.instants import DAY, MINUTE
 
 DAYS = 120
@@ -29,6 +32,7 @@ DAYS = 120
 # How a host's gate reaches the ledger's API.
 Reach: TypeAlias = Callable[[Service], httpx.BaseTransport]
 
+_GENERATION = "sim-generation-1"
 _HOST_OF = {"sim-vit": "sim-north-clinic", "sim-cnn": "sim-south-clinic", "sim-trees": "sim-ward"}
 
 
@@ -85,6 +89,7 @@ class _Story:
             95: lambda: self._govern(
                 "sim-leaky", "passport.revoked", "it was fitted on test cases"
             ),
+            115: self._retire_generation,
         }
 
     def infer(self, day: int, count: int) -> None:
@@ -117,6 +122,13 @@ class _Story:
         )
 
     def _first_round(self) -> None:
+        for task in CHEST, SKIN, SEPSIS:
+            self._state(self._lab, "task.registered", task.registration)
+        self._state(self._lab, "generation.sealed", samples.generation(_GENERATION))
+        own = {"party": "sim-operator", "is_operator": True, "models": ["sim-linear"]}
+        self._state(
+            self._board, "interest.declared", own | {"statement": "simulated: its baseline"}
+        )
         self._certify("sim-vit", 0.78, [CHEST, SKIN], days=90)
         self._certify("sim-cnn", 0.71, [CHEST, SKIN], days=140)
         self._certify("sim-trees", 0.69, [SEPSIS], days=365)
@@ -127,23 +139,32 @@ class _Story:
         crash = self._result("sim-fragile", CHEST, 0.6)
         crash |= {"error": "ran out of memory", "dimensions": {}, "composite": None}
         for record in boast, crash:
-            self._service.record(self._lab, evidence.record_evaluation(record))
+            self._state(self._lab, "evaluation.recorded", record)
 
     def _certify(self, model: str, skill: float, tasks: list[Task], *, days: int) -> None:
-        records = [self._result(model, task, skill) for task in tasks]
-        for record in records:
-            self._service.record(self._lab, evidence.record_evaluation(record))
         now = self._service.clock.now()
-        signed = samples.passport(records, self._key, now, now + days * DAY)
-        self._passports[model] = self._service.record(
-            self._issuer, evidence.record_passport(signed)
-        )
+        for task in tasks:
+            self._state(self._lab, "evaluation.recorded", self._result(model, task, skill))
+        if model == "sim-trees":
+            attempt = samples.heldout_result(model, _GENERATION, skill, now)
+            self._state(self._lab, "heldout.scored", attempt)
+        proofs = dossier(self._service, model, self._issuer_key, (), None)
+        terms = issuing.Terms(samples.ISSUER, now, now + days * DAY)
+        signed = issuing.issue(proven_evidence(proofs, model, self._service.key), terms, self._key)
+        self._passports[model] = self._state(self._issuer, "passport.issued", signed)
         if model in _HOST_OF:
             self._deploy(_HOST_OF[model], model, signed)
 
     def _govern(self, model: str, event_type: str, reason: str) -> None:
-        sha256, body = self._passports[model]["sha256"], {"reason": f"simulated: {reason}"}
-        self._service.record(self._board, evidence.change_passport(event_type, sha256, body))
+        word = {"sha256": self._passports[model]["sha256"], "reason": f"simulated: {reason}"}
+        self._state(self._board, event_type, word)
+
+    def _retire_generation(self) -> None:
+        retirement = {"generation": _GENERATION, "reason": "simulated: its labels leaked"}
+        self._state(self._board, "generation.retired", retirement)
+
+    def _state(self, caller: Caller, event_type: str, body: Document) -> Document:
+        return self._service.record(caller, evidence.state(event_type, body))
 
     def _result(self, model: str, task: Task, skill: float) -> Document:
         return samples.result_record(model, task, skill, self._service.clock.now(), self._rng)

@@ -1,16 +1,16 @@
 """Simulated result records, passports and inference envelopes. Each says that it is simulated."""
 
 from random import Random
+from statistics import fmean
 from typing import NamedTuple
 
 from nacl.signing import SigningKey
 
-from medledger.ledger.proofs import encode_b64
 from medledger.schemas.canonical import Document, digest_of
-from medledger.schemas.evaluation import EVALUATION_ITEM
-from medledger.standards import medeval
-from medledger.standards import passport as passport_rules
+from medledger.standards import issuing
 from medledger.standards.instants import Instant, format_instant
+from medledger.standards.medeval.dimensions import scores_of
+from medledger.standards.medeval.weights import V0_1, composite
 from medledger.standards.policy.evaluator import evaluate
 
 ISSUER = "Simulated evaluation lab"
@@ -47,6 +47,13 @@ class Task(NamedTuple):
     kind: str
     classes: int
 
+    @property
+    def registration(self) -> Document:
+        named = {"task": self.id, "task_name": self.name, "simulated": True}
+        terms = {"source": "simulated: there is no data", "licence": "none", "access": "private"}
+        shape = {"n_classes": self.classes, "modality_class": self.kind, "split_origin": "minted"}
+        return named | terms | shape | {"contamination_status": "clean"}
+
 
 CHEST = Task("sim-chest-xray", "Simulated chest X-ray findings", "X-ray", "imaging", 2)
 SKIN = Task("sim-skin-lesion", "Simulated skin lesions", "dermatoscopy", "imaging", 7)
@@ -56,8 +63,8 @@ SEPSIS = Task("sim-sepsis", "Simulated sepsis onset", "health record", "tabular"
 def result_record(model: str, task: Task, skill: float, when: Instant, rng: Random) -> Document:
     """`skill`, from 0 to 1, is roughly what every dimension will score."""
     dimensions = _dimensions(task, skill, rng)
-    scores = medeval.scores_of({"dimensions": dimensions})
-    index, coverage = medeval.composite(scores, medeval.V0_1)
+    scores = scores_of({"dimensions": dimensions})
+    index, coverage = composite(scores, V0_1.weights)
     return {
         "simulated": True,
         "model_id": model,
@@ -91,37 +98,27 @@ def result_record(model: str, task: Task, skill: float, when: Instant, rng: Rand
     }
 
 
+def generation(name: str) -> Document:
+    shape = {"n_classes": 2, "class_counts": [1500, 500]}
+    return {"generation": name, "sha256": digest_of(name), **shape, "simulated": True}
+
+
+def heldout_result(model: str, name: str, skill: float, when: Instant) -> Document:
+    total = generation(name)["class_counts"]
+    counts = {"correct": [round(n * (1 + skill) / 2) for n in total], "total": total}
+    return {
+        "generation": name,
+        "model_id": model,
+        "timestamp": format_instant(when),
+        **counts,
+        "simulated": True,
+    }
+
+
 def passport(
     records: list[Document], key: SigningKey, issued: Instant, expiry: Instant
 ) -> Document:
-    subject = {n: records[0][n] for n in ("model_id", "model_name", "family", "params")}
-    fingerprint, public_key = records[0]["code_fingerprint"], encode_b64(bytes(key.verify_key))
-    listed = EVALUATION_ITEM["properties"]
-    unsigned = {
-        "passport_version": "0.1",
-        "spec_version": SPEC_VERSION,
-        "issued_utc": format_instant(issued),
-        "expiry_utc": format_instant(expiry),
-        "expiry_basis": "a fixed term, in a simulation",
-        "canonicalisation": {
-            "form": "sorted keys, no spaces, ASCII",
-            "float_rounding": "6 decimal places",
-            "signed_over": "every member but signature",
-        },
-        "subject": subject | {"code_fingerprint": fingerprint, "code_fingerprints": [fingerprint]},
-        "computed": {
-            "evaluations": [{n: v for n, v in r.items() if n in listed} for r in records],
-            "cross_site": None,
-            "heldout": None,
-            "audit": None,
-            "sources": [{"path": f"{r['task']}.json", "sha256": digest_of(r)} for r in records],
-        },
-        "declared": None,
-        "declared_note": "simulated: there is no vendor",
-        "observed": None,
-        "issuer": {"name": ISSUER, "key_id": "1", "algo": "Ed25519", "public_key_b64": public_key},
-    }
-    return passport_rules.sign(unsigned, key)
+    return issuing.issue(issuing.Evidence(records), issuing.Terms(ISSUER, issued, expiry), key)
 
 
 def inference_envelope(model: str, when: Instant, rng: Random) -> Document:
@@ -153,20 +150,25 @@ def _dimensions(task: Task, skill: float, rng: Random) -> Document:
             measurement: round(chance + share * (1 - chance), 6),
         }
 
-    def retained() -> Document:
-        share = draw()
-        return {"score": round(100 * share, 2), "mean_retention": share}
+    def retained(*names: str) -> Document:
+        conditions: list[Document] = [{"name": name, "retention": draw()} for name in names]
+        mean = fmean(condition["retention"] for condition in conditions)
+        return {"score": round(100 * mean, 2), "conditions": conditions}
 
+    accuracy = above_chance("balanced_accuracy")
+    accuracy["ci95"] = [
+        round(min(accuracy["balanced_accuracy"] + off, 1), 6) for off in (-0.018, 0.017)
+    ]
     calibration, is_image = draw(), task.kind == "imaging"
     return {
-        "accuracy": above_chance("balanced_accuracy"),
-        "acquisition": retained() if is_image else None,
+        "accuracy": accuracy,
+        "acquisition": retained("gamma", "field of view") if is_image else None,
         "calibration": {
             "score": round(100 * calibration, 2),
             "ece": round(0.2 - calibration / 5, 6),
         },
-        "corruption": retained() if is_image else None,
-        "limited_data": retained(),
+        "corruption": retained("blur", "noise") if is_image else None,
+        "limited_data": retained("5 labels", "20 labels", "100 labels"),
         "subgroup": above_chance("worst_group"),
         "uncertainty": above_chance("coverage_auc"),
     }

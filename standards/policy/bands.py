@@ -5,7 +5,7 @@ from typing import Any
 
 _NUMBERS = float, int
 # The specification's own, for an envelope that does not state one.
-_EDGE_TOLERANCE = 0.25
+EDGE_TOLERANCE = 0.25
 # A band's states, the gravest first, by the verdict that each gives.
 _ROLL_UP = ("outside", "warn:incomplete", "warn:unresolved_at_n", "warn:marginal", "within")
 
@@ -22,7 +22,7 @@ def verdict(fingerprint: Any, acquisition_envelope: Any) -> str | None:
     if not isinstance(fingerprint, dict) or not isinstance(acquisition_envelope, dict):
         return None
     version = acquisition_envelope.get("generator_version")
-    tolerance = acquisition_envelope.get("edge_tolerance", _EDGE_TOLERANCE)
+    tolerance = acquisition_envelope.get("edge_tolerance", EDGE_TOLERANCE)
     bands, features = acquisition_envelope.get("parameters"), fingerprint.get("features")
     stated = fingerprint.get("feature_vector_version")
     if not isinstance(version, str) or not isinstance(stated, str) or stated != version:

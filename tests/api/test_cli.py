@@ -12,43 +12,27 @@ import pytest
 from medledger.ledger.clock import Clock
 from medledger.ledger.tables import payloads
 from medledger.service.core import Service
+from medledger.service.demo.samples import CHEST, generation, heldout_result
 from medledger.service.folder import Folder
+from tests.support.cli import save
 from tests.support.ledgers import ISSUER, Ledger, a_passport, a_record, a_submission
 from tests.support.needs import ROOT
-from tests.support.server import Server
 
 DATA = Path("medledger-data")
 TRUST = ["--key", DATA / "log.vkey", "--tsa-root", DATA / "local-tsa/root.pem"]
-
-
-def save(name, document):
-    Path(name).parent.mkdir(exist_ok=True, parents=True)
-    Path(name).write_text(json.dumps(document))
-    return name
-
-
-@pytest.fixture(params=["local", "remote"])
-def run(request, cli, monkeypatch):
-    """The command line on a new ledger, once through its folder and once through a server."""
-    cli("init")
-    if request.param == "local":
-        yield cli
-        return
-    monkeypatch.setenv("MEDLEDGER_TOKEN", cli("token", "create", "me", "--role", "admin").out)
-    with Server(DATA.absolute()) as server:
-        yield lambda *given, **more: cli(*given, "--url", server.url, **more)
 
 
 def test_the_main_job_is_the_same_on_a_local_and_a_remote_ledger(run, cli):
     now = Clock().now()
     run("issuer", "add", "lab", "--public-key", ISSUER["public_key_b64"])
     save("in/results.json", [a_record("weak", skill=0.3), a_record("strong", skill=0.9)])
+    save("in/task.json", CHEST.registration)
     save("in/passport.json", a_passport("strong", now))
     save("in/more/stale.JSON", a_passport("weak"))
     save("in/decision.json", a_submission()["decision"])
     imported = run("import", "in", "--json").json
-    assert imported["recorded"] == {"decision": 1, "evaluation": 2, "passport": 2}
-    assert run("import", "in").out == "Recorded nothing new; 5 recorded before; 0 refused.\n"
+    assert imported["recorded"] == {"decision": 1, "evaluation": 2, "passport": 2, "task": 1}
+    assert run("import", "in").out == "Recorded nothing new; 6 recorded before; 0 refused.\n"
 
     board = run("leaderboard").out
     assert board.index("strong") < board.index("weak")
@@ -231,12 +215,13 @@ def test_files_as_people_save_them_import_alike(cli):
     cli("init")
     cli("issuer", "add", "lab", "--public-key", ISSUER["public_key_b64"])
     twice = a_submission()
-    documents = [a_record("Röntgen"), a_passport(), twice, twice]
+    documents = [heldout_result("m", "g", 0.5, Clock().now()), generation("g"), CHEST.registration]
+    documents += [a_record("Röntgen"), a_passport(), twice, twice]
     for number, (name, spell) in enumerate(SAVED.items()):
         Path(name).write_bytes(spell(documents))
         summary = cli("import", name, "--json").json
         assert (sum(summary["recorded"].values()), summary["known"]) == (
-            (0, 4) if number else (4, 0)
+            (0, 7) if number else (7, 0)
         )
 
 

@@ -19,6 +19,7 @@ from tests.support.mutations import mutations
 
 KEY = {"Idempotency-Key": "key"}
 READERS = "evaluator issuer host board auditor"
+OF_RESULTS = "evaluator issuer board auditor"
 # Besides the admin, who may do everything. None means that no token is needed.
 WHO_MAY = {
     "GET /checkpoint": None,
@@ -29,8 +30,30 @@ WHO_MAY = {
     "GET /v1/decisions/counts": "host board auditor",
     "GET /v1/decisions/{seq}/envelope": "auditor",  # another host's
     "POST /v1/evaluations": "evaluator",
-    "GET /v1/evaluations": "evaluator issuer board auditor",
-    "GET /v1/leaderboards": "evaluator issuer board auditor",
+    "GET /v1/evaluations": OF_RESULTS,
+    "GET /v1/leaderboards": OF_RESULTS,
+    "GET /v1/evaluations/{sha256}": OF_RESULTS,
+    "POST /v1/evaluations/{sha256}/retract": "evaluator board",
+    "GET /v1/leaderboards/classes": OF_RESULTS,
+    "GET /v1/leaderboards/changes": OF_RESULTS,
+    "GET /v1/report-card": OF_RESULTS,
+    "GET /v1/generations": OF_RESULTS,
+    "POST /v1/generations": "evaluator board",
+    "POST /v1/generations/results": "evaluator",
+    "POST /v1/generations/retire": "board",
+    "GET /v1/specs": OF_RESULTS,
+    "POST /v1/specs/propose": "board",
+    "POST /v1/specs/publish": "board",
+    "POST /v1/specs/supersede": "board",
+    "GET /v1/interests": OF_RESULTS,
+    "POST /v1/interests": "board",
+    "GET /v1/tasks": OF_RESULTS,
+    "POST /v1/tasks": "evaluator board",
+    "POST /v1/issuers/retire": "board",
+    "POST /v1/issuers/compromise": "board",
+    "GET /v1/exposure": "board auditor",
+    "GET /v1/passports/dossier": "issuer",
+    "GET /v1/passports/expiring.ics": READERS,
     "POST /v1/passports": "issuer",
     "GET /v1/passports": READERS,
     "GET /v1/passports/expiring": READERS,
@@ -59,7 +82,7 @@ WHO_MAY = {
     "POST /v1/tokens/revoke": "",
     "GET /v1/tokens": "board auditor",
     "POST /v1/issuers": "",
-    "GET /v1/issuers": "evaluator issuer board auditor",
+    "GET /v1/issuers": OF_RESULTS,
     "POST /v1/clock/confirm": "",
     "POST /v1/jobs/anchor": "scheduler",
     "POST /v1/anchors/request": "scheduler",

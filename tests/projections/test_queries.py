@@ -6,7 +6,7 @@ from random import Random
 import pytest
 from sqlalchemy import text
 
-from medledger.projections import decision_queries, decisions, leaderboards, rebuild, timeline
+from medledger.projections import decision_queries, decisions, rebuild, timeline
 from medledger.projections.decision_queries import DecisionFilter, count_decisions, list_decisions
 from medledger.projections.tables import PROJECTIONS
 from medledger.projections.view import Page
@@ -16,6 +16,7 @@ from medledger.service.demo.samples import CHEST, SKIN
 from medledger.service.expiry import expire
 from medledger.standards.instants import DAY, HOUR, format_instant, parse_instant
 from tests.support.ledgers import ADMIN, START, a_record, a_submission
+from tests.support.results import boards
 
 
 @pytest.fixture
@@ -24,6 +25,7 @@ def busy(ledger, monkeypatch):
     for module in decisions, decision_queries:
         monkeypatch.setattr(module, "BLOCK_SIZE", 32)
     rng = Random(11)
+    ledger.register()
     ledger.hosts = {name: ledger.caller("host", name) for name in ("north", "south")}
     for step in range(45):
         ledger.clock.sleep(rng.randrange(8 * HOUR))
@@ -146,13 +148,13 @@ def test_check_finds_a_doctored_row_in_any_table_and_rebuild_mends_it(busy):
 
 
 def test_export_and_rebuild_work_with_every_projection_destroyed(busy):
-    before = busy.ask(leaderboards.leaderboards, Page())
+    before = boards(busy)
     with busy.service.database.write() as connection:
         PROJECTIONS.drop_all(connection)
     assert busy.audit()["steps"][0]["outcome"] == "verified"
     assert not rebuild.check(busy.service.database)["equal"]
     rebuild.rebuild(busy.service.database)
-    assert busy.ask(leaderboards.leaderboards, Page()) == before
+    assert boards(busy) == before
     assert busy.decide(caller=busy.hosts["north"])["new"]
 
 
@@ -169,54 +171,5 @@ def test_a_rebuild_refuses_a_doctored_log_and_keeps_the_old_rows(lite):
         )
     with pytest.raises(DamagedError, match=f"payload of entry {seq}"):
         rebuild.rebuild(lite.service.database)
-    assert (
-        lite.ask(leaderboards.leaderboards, Page())["leaderboards"][0]["rows"][0]["model_id"]
-        == "honest"
-    )
+    assert boards(lite)[0]["rows"][0]["model_id"] == "honest"
     assert [problem["first_seq"] for problem in lite.audit()["problems"]] == [seq]
-
-
-def scoring(model, score, when=START, **changes):
-    composite = {"index": score, "coverage": 0.25, "dimensions_scored": ["accuracy"]}
-    dimensions = {"accuracy": {"score": score}, "subgroup": None}
-    return a_record(model, when=when) | {"dimensions": dimensions, "composite": composite} | changes
-
-
-def standing(ledger, as_of=None):
-    boards = ledger.ask(leaderboards.leaderboards, Page(), CHEST.id, as_of=as_of)["leaderboards"]
-    return [(row["rank"], row["model_id"], row["index"]) for row in boards[0]["rows"]]
-
-
-def test_a_board_ranks_sound_rows_shares_ties_and_names_the_rest(ledger):
-    boast = scoring("boast", 50)
-    boast["composite"]["index"] = 99
-    failure = {name: boast[name] for name in ("task", "spec_version", "timestamp")}
-    for record in scoring("b", 80), scoring("zero", 0), scoring("a", 80.0), boast:
-        ledger.evaluate(record)
-    ledger.evaluate(failure | {"model_id": "crash", "error": "out of memory"})
-    ledger.evaluate(a_record("elsewhere", SKIN))
-    assert standing(ledger) == [
-        *((1, "a", 80), (1, "b", 80), (3, "zero", 0), (None, "boast", 50), (None, "crash", None))
-    ]
-    assert rebuild.check(ledger.service.database)["equal"]
-
-
-def test_the_newest_run_stands_and_as_of_shows_the_older(ledger):
-    first = ledger.evaluate(scoring("a", 60, START - DAY))["seq"]
-    ledger.evaluate(scoring("a", 70, START))
-    ledger.evaluate(scoring("a", 90, START - 2 * DAY))
-    assert (standing(ledger), standing(ledger, first)) == ([(1, "a", 70)], [(1, "a", 60)])
-    ledger.evaluate(scoring("a", 99, START + 900 * DAY))
-    ledger.clock.sleep(HOUR)
-    ledger.evaluate(scoring("a", 40, START + HOUR))
-    assert standing(ledger) == [(1, "a", 40)]
-
-
-def test_results_under_unknown_weights_never_share_a_board(lite):
-    lite.evaluate(scoring("a", 60))
-    lite.evaluate(scoring("b", 70, spec_version="MedEval-1 v1.0"))
-    boards = lite.ask(leaderboards.leaderboards, Page())["leaderboards"]
-    assert [(b["weighting"], [r["rank"] for r in b["rows"]]) for b in boards] == [
-        ("medeval-1-v0.1", [1]),
-        (None, [None]),
-    ]

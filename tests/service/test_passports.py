@@ -23,10 +23,14 @@ def status(ledger, issued, as_of=None):
 def test_a_v0_2_passport_with_every_member_is_recorded(lite):
     base, full = a_passport(), fullest(PASSPORT.shape)
     extras = {name: full[name] for name in ("envelope", "graded_artefact", "declared")}
+    extras["envelope"]["off_generator"]["condition"] = "another"
     extras["subject"] = base["subject"] | {"behaviour_version": "1.0.0"}
     issued = lite.issue(rules.sign(base | extras, ISSUER_KEY))
     assert (issued["passport_id"], issued["status"]) == ("m@bv:1.0.0", "active")
-    assert [found["code"] for found in issued["findings"]] == ["graded_artefact_mismatch"]
+    assert [found["code"] for found in issued["findings"]] == [
+        "graded_artefact_mismatch",
+        "envelope_id_mismatch",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,16 @@
 import json
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
 from medledger.api.cli.main import main
+
+
+def save(name, document):
+    Path(name).parent.mkdir(exist_ok=True, parents=True)
+    Path(name).write_text(json.dumps(document))
+    return name
 
 
 class Outcome(NamedTuple):

@@ -87,16 +87,23 @@ class Ledger:
             DecisionBatch(self.service.memory, body, key or f"key-{next(_numbers)}"), caller
         )
 
+    def state(self, event_type, body, caller=ADMIN):
+        return self.do(evidence.state(event_type, body), caller)
+
+    def register(self, *tasks):
+        for task in tasks or (samples.CHEST, samples.SKIN, samples.SEPSIS):
+            self.state("task.registered", task.registration)
+
     def evaluate(self, record):
-        return self.do(evidence.record_evaluation(record))
+        return self.state("evaluation.recorded", record)
 
     def issue(self, passport=None, **terms):
         self.do(access.register_issuer(ISSUER))
         passport = passport or a_passport(**{"issued": self.clock.now(), **terms})
-        return self.do(evidence.record_passport(passport))
+        return self.state("passport.issued", passport)
 
     def govern(self, verb, sha256, reason="a reason"):
-        return self.do(evidence.change_passport(f"passport.{verb}", sha256, {"reason": reason}))
+        return self.state(f"passport.{verb}", {"sha256": sha256, "reason": reason})
 
     def anchor(self, when=When.ASKED):
         return anchor(self.service, ADMIN, when)["anchors"]

@@ -1,0 +1,118 @@
+"""`passport issue` and `passport verify`. Both do their cryptography on the user's own machine."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import orjson
+from typer import Argument, Exit, Option
+
+from medledger.api.cli import views
+from medledger.api.cli.client import connect
+from medledger.api.cli.options import HERE, Data, Json, Url, time_ahead
+from medledger.api.cli.output import emit, say, show
+from medledger.ledger.clock import Clock
+from medledger.runtime.link import read_verifier_key
+from medledger.schemas.refusals import ConflictError, RefusalError
+from medledger.standards.instants import require_instant
+
+if TYPE_CHECKING:
+    from medledger.audit.passports import PassportReport
+
+
+def issue(
+    model: Annotated[str, Argument(help="The `model_id` of its results.")],
+    key: Annotated[
+        Path, Option(metavar="FILE", help="Your secret key. It never leaves this machine.")
+    ],
+    expires: Annotated[str, Option(help="A date, or a length of time such as 365d.")],
+    out: Annotated[Path, Option(metavar="FILE", help="A new file for the passport.")] = Path(
+        "passport.json"
+    ),
+    declaration: Annotated[
+        Path | None, Option(metavar="FILE", help="The vendor's, in JSON or YAML.")
+    ] = None,
+    task: Annotated[list[str] | None, Option(help="Only this task. May be repeated.")] = None,
+    weighting: Annotated[str | None, Option(help="If it has results under several.")] = None,
+    ledger_key: Annotated[str | None, Option(metavar="VKEY", help="Pin the ledger's key.")] = None,
+    data: Data = HERE,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Build a passport from a model's results on the ledger, sign it, and record it."""
+    from medledger.api.cli.declarations import read_declaration
+    from medledger.audit.passports import proven_evidence
+    from medledger.ledger.keys import write_new
+    from medledger.ledger.proofs.note import VerifierKey
+    from medledger.runtime.keys import public_key, read_key
+    from medledger.standards import issuing
+
+    if out.exists():
+        raise ConflictError(f"{out} exists already: name a new file with --out")
+    secret, expiry = read_key(key), require_instant(time_ahead(expires, "--expires"), "--expires")
+    declared = read_declaration(declaration) if declaration else None
+    pinned = read_verifier_key(ledger_key, "--ledger-key") if ledger_key else None
+    with connect(data, url) as client:
+        subject = {"model_id": model, "task": task, "weighting": weighting}
+        dossier = client.get("/v1/passports/dossier", key=public_key(secret), **subject)
+        evidence = proven_evidence(
+            dossier, model, pinned or VerifierKey.parse(dossier["verifier_key"])
+        )
+        terms = issuing.Terms(dossier["issuer"], Clock().now(), expiry, declared)
+        signed = issuing.issue(evidence, terms, secret)
+        # First, so that no passport is ever on the ledger that its issuer does not hold.
+        write_new(out, orjson.dumps(signed, option=orjson.OPT_INDENT_2) + b"\n")
+        for failed in (record for record in evidence.records if record.get("error")):
+            say(f"Its run on {failed['task']} failed, and the passport's sources say so.")
+        try:
+            answer = client.post("/v1/passports", signed) | {"path": str(out)}
+        except RefusalError:
+            say(f"{out} is signed, but may not be recorded: `medledger import {out}` tries again.")
+            raise
+        done = "Wrote {passport_id} to {path}. It is {status} ({reason})".format(**answer)
+        emit(answer, as_json, lambda _: views.recorded(answer, done))
+
+
+def verify(
+    file: Path,
+    issuer_key: Annotated[
+        list[str] | None, Option(metavar="B64", help="A key that you trust. May be repeated.")
+    ] = None,
+    at: Annotated[str | None, Option(help="Judge it as of this time.")] = None,
+    data: Annotated[
+        Path | None, Option(metavar="DIR", help="Also ask this ledger for its status.")
+    ] = None,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Check a passport offline. Exits 0 (verified), 1 (failed) or 2 (could not establish)."""
+    from medledger.audit.passports import PassportReport
+    from medledger.runtime.disk import read_document
+    from medledger.standards.passport import parse_public_key
+
+    report = PassportReport()
+    try:
+        keys = [parse_public_key(key, "--issuer-key") for key in issuer_key or ()]
+        report.check(
+            read_document(file), keys, require_instant(at, "--at") if at else Clock().now()
+        )
+        if (data or url) and "sha256" in report.facts:
+            with connect(data or HERE, url) as client:
+                report.add_state(client.get(f"/v1/passports/{report.facts['sha256']}", as_of=at))
+    except (RefusalError, OSError) as error:  # exit 1 would blame the passport
+        report.doubt(str(error))
+    emit(report.document(), as_json, lambda _: _show(report))
+    raise Exit(report.verdict)
+
+
+def _show(report: "PassportReport") -> None:
+    found = report.document()
+    about = (
+        ": {passport_id}, in the name of {issuer}, until {expiry_utc}" if "sha256" in found else ""
+    )
+    show(found["verdict"].upper() + about.format(**found))
+    for problem in found["problems"]:
+        show(f"  {problem['detail']}")
+    if "status" in found:
+        show(f"  It is {found['status']} {views.as_of(found)}. {views.evidence(found)}")
+    elif found["verdict"] == "verified":
+        show("  Offline, nothing shows whether it was withdrawn since: add --url or --data.")

@@ -1,0 +1,64 @@
+"""Rare events that are read whole, by the name of what they are about."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Connection, insert, select
+
+from medledger.ledger.events import Event
+from medledger.projections import tables
+from medledger.projections.tables import actors, events
+from medledger.schemas.canonical import Document
+from medledger.standards.instants import Instant, format_instant
+
+# For each type, the member of its payload that says what it is about.
+ABOUT = {
+    **dict.fromkeys(["spec.proposed", "spec.published", "spec.superseded"], "version"),
+    **dict.fromkeys(["generation.sealed", "generation.retired"], "generation"),
+    **dict.fromkeys(["issuer.retired", "issuer.compromised"], "public_key_b64"),
+    "ledger.created": "origin",
+    "interest.declared": "party",
+    "task.registered": "task",
+    "evaluation.retracted": "sha256",
+}
+
+_facts = tables.facts
+_WITH_THEIR_ENTRIES = (
+    select(_facts, events.c.recorded, actors.c.name)
+    .join_from(_facts, events, events.c.seq == _facts.c.seq)
+    .outerjoin(actors, actors.c.id == events.c.actor)
+    .order_by(_facts.c.seq)
+)
+
+
+class Fact(NamedTuple):
+    seq: int
+    type: str
+    about: str
+    payload: Document
+    recorded: Instant
+    actor_name: str
+
+    def describe(self) -> Document:
+        entry = {"seq": self.seq, "event": self.type, "actor_name": self.actor_name}
+        return self.payload | entry | {"recorded_utc": format_instant(self.recorded)}
+
+
+def on_fact(connection: Connection, event: Event) -> None:
+    row = {"seq": event.seq, "type": event.type, "about": event.payload[ABOUT[event.type]]}
+    connection.execute(insert(_facts), row | {"payload": event.payload})
+
+
+def facts(connection: Connection, size: int, *types: str, about: str | None = None) -> list[Fact]:
+    """Those among the first `size` entries, in their order."""
+    query = _WITH_THEIR_ENTRIES.where(_facts.c.type.in_(types), _facts.c.seq < size)
+    query = query if about is None else query.where(_facts.c.about == about)
+    return [Fact(*row) for row in connection.execute(query)]
+
+
+def latest(connection: Connection, size: int, event_type: str, about: str) -> Fact | None:
+    return next(reversed(facts(connection, size, event_type, about=about)), None)
+
+
+def latest_each(connection: Connection, size: int, event_type: str) -> dict[str, Fact]:
+    """In the order in which they were first named."""
+    return {fact.about: fact for fact in facts(connection, size, event_type)}
