@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
+from typing import NamedTuple
 
 from medledger.anchors.token import MAX_REPLY_BYTES, Certificate, Stamp, TokenError, verify_reply
 
@@ -54,30 +55,42 @@ class Authority:
             raise AuthorityError(f"its reply was refused: {error}") from None
 
 
+class Reply(NamedTuple):
+    status: int
+    media_type: str
+    body: bytes
+
+
 def post(url: str, deadline_seconds: float, request: bytes) -> bytes:
+    reply = exchange(url, deadline_seconds, request, "application/timestamp-query")
+    if reply.status != 200:
+        raise AuthorityError(f"it answered HTTP {reply.status}")
+    return reply.body
+
+
+def exchange(url: str, deadline_seconds: float, request: bytes | None, media_type: str) -> Reply:
     """The deadline covers the whole exchange, so a reply that drips in cannot outlast it."""
     try:
-        return asyncio.run(asyncio.wait_for(_post(url, request), deadline_seconds))
+        return asyncio.run(asyncio.wait_for(_exchange(url, request, media_type), deadline_seconds))
     except TimeoutError:
         raise AuthorityError(f"it gave no reply within {deadline_seconds:g} seconds") from None
 
 
-async def _post(url: str, request: bytes) -> bytes:
+async def _exchange(url: str, request: bytes | None, media_type: str) -> Reply:
     import httpx  # slow to import, and the built-in authority does without
 
-    headers = {"Content-Type": "application/timestamp-query", "Accept-Encoding": "identity"}
-    reply = b""
+    headers, body = {"Content-Type": media_type, "Accept-Encoding": "identity"}, b""
     try:
         async with (
             httpx.AsyncClient(timeout=None, follow_redirects=False) as client,
-            client.stream("POST", url, content=request, headers=headers) as response,
+            client.stream(
+                "POST" if request else "GET", url, content=request, headers=headers
+            ) as got,
         ):
-            if response.status_code != 200:
-                raise AuthorityError(f"it answered HTTP {response.status_code}")
-            async for piece in response.aiter_raw():
-                reply += piece
-                if len(reply) > MAX_REPLY_BYTES:
+            async for piece in got.aiter_raw():
+                body += piece
+                if len(body) > MAX_REPLY_BYTES:
                     raise AuthorityError(f"its reply is over {MAX_REPLY_BYTES:,} bytes")
     except httpx.HTTPError as error:
         raise AuthorityError(f"it could not be reached: {error or type(error).__name__}") from None
-    return reply
+    return Reply(got.status_code, got.headers.get("content-type", "").partition(";")[0], body)

@@ -17,7 +17,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from medledger.anchors.token import SELF_ISSUED, Certificate, read_roots
 from medledger.ledger.clock import Clock
-from medledger.ledger.keys import write_new
+from medledger.ledger.disk import write_new
 from medledger.standards.instants import Instant, to_datetime
 
 _POLICY = f"2.25.{uuid.UUID('6c1f0d5e-8f0b-4f6e-9d57-3a1be6a0c7d2').int}"

@@ -22,7 +22,7 @@ _POSTGRES_TURN = (
     " WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
 )
 _PRAGMAS = (
-    *("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON"),
+    *("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "secure_delete=ON"),
     *("wal_autocheckpoint=8192", "cache_size=-16384"),  # 32 MiB of WAL; 16 MiB of cache
 )
 _ROWS_PER_INSERT = 128
@@ -73,6 +73,22 @@ class Database:
         with self.write() as connection:
             settings.attributes["connection"] = connection
             command.upgrade(settings, "head")
+
+    def purge(self, rewritten: Collection[str] = ()) -> bool:
+        """Rid the files of what was erased. False if a long reader still holds on to old rows.
+
+        Freed space keeps copies of rows that were moved, so `rewritten` names tables to copy anew.
+        """
+        with self._outages(), self._file_lock(), self._engine.connect() as connection:
+            run = connection.exec_driver_sql
+            if self._is_sqlite:
+                if rewritten:
+                    run("VACUUM")
+                return not run("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+            connection.execution_options(isolation_level="AUTOCOMMIT")
+            if rewritten:
+                run(f"VACUUM (FULL, ANALYZE) {', '.join(rewritten)}")
+            return True
 
     def close(self) -> None:
         # Closing the last SQLite connection checkpoints the WAL, so it too needs the lock.

@@ -1,32 +1,65 @@
-"""The log's signing key on disk."""
+"""The log's signing key on disk. The file holds a second key only in the middle of a handover."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
+from medledger.ledger.disk import save, write_new
 from medledger.ledger.proofs import ProofError, decode_b64, encode_b64
-from medledger.ledger.proofs.note import Signer
-from medledger.schemas.refusals import ConflictError
+from medledger.ledger.proofs.note import ED25519, Checkpoint, Signer
+from medledger.schemas.refusals import ConflictError, DamagedError
 
 
-def write_new(path: Path, data: bytes, *, secret: bool = False) -> None:
-    """Create a file, durably and never over another. A secret is private from its first byte."""
-    mode = 0o600 if secret else 0o644
-    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
+class KeyFile:
+    """The origin is kept with each seed, so that a key cannot sign for another log by mistake."""
+
+    def __init__(self, path: Path, kind: bytes = ED25519) -> None:
+        self._path, self._kind = path, kind
+        self.signers = list(self._read())
+
+    @classmethod
+    def create(cls, path: Path, origin: str) -> Signer:
+        write_new(path, _line(origin), secret=True)
+        return cls(path).signers[0]
+
+    def signer_of(self, checkpoint: str) -> Signer:
+        """The key that signed the head signs the next. Another process may have rotated it."""
+        if not checkpoint:
+            return self.signers[0]
+        for is_fresh in False, True:
+            self.signers = list(self._read()) if is_fresh else self.signers
+            for signer in self.signers:
+                with suppress(ProofError):
+                    Checkpoint.open(checkpoint, signer.verifier)
+                    return signer
+        raise DamagedError(
+            f"the stored checkpoint is not this ledger's: {self._path} did not sign it"
+        )
+
+    def add(self, origin: str) -> Signer:
+        """On disk before the log hears of it, so that no crash can leave a head without its key."""
+        save(self._path, b"".join([*self._read().values(), _line(origin)]))
+        self.signers = list(self._read())
+        return self.signers[-1]
+
+    def keep_only(self, signer: Signer) -> None:
+        kept = [line for one, line in self._read().items() if one.verifier == signer.verifier]
+        save(self._path, kept[0])
+        self.signers = [signer]
+
+    def _read(self) -> dict[Signer, bytes]:
+        try:
+            pairs = [line.split() for line in self._path.read_text("utf-8-sig").splitlines()]
+            lines = {
+                Signer(origin, decode_b64(seed), self._kind): f"{origin} {seed}\n".encode()
+                for origin, seed in filter(None, pairs)
+            }
+        except (ValueError, ProofError):
+            lines = {}
+        if not lines:
+            raise ConflictError(f"{self._path} does not hold a log key")
+        return lines
 
 
-def create_key(path: Path, origin: str) -> Signer:
-    """The origin is kept with the seed, so that a key cannot sign for another log by mistake."""
-    seed = os.urandom(32)
-    write_new(path, f"{origin} {encode_b64(seed)}\n".encode(), secret=True)
-    return Signer(origin, seed)
-
-
-def load_key(path: Path) -> Signer:
-    try:
-        origin, seed = path.read_text(encoding="utf-8").split()
-        return Signer(origin, decode_b64(seed))
-    except (ValueError, ProofError):
-        raise ConflictError(f"{path} does not hold a log key") from None
+def _line(origin: str) -> bytes:
+    return f"{origin} {encode_b64(os.urandom(32))}\n".encode()

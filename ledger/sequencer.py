@@ -16,7 +16,8 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 from medledger.ledger.clock import ClockGuard
 from medledger.ledger.database import Database
-from medledger.ledger.proofs.note import Signer
+from medledger.ledger.keys import KeyFile
+from medledger.ledger.restore_guard import RestoreGuard, Signed
 from medledger.ledger.store import Store
 from medledger.ledger.turn import Head, P, Turn
 from medledger.schemas.refusals import DamagedError, RefusalError, UnavailableError
@@ -42,10 +43,17 @@ _Waiting: TypeAlias = tuple[Request[P, Any], "asyncio.Future[Any] | SimpleQueue[
 
 class Sequencer(Generic[P]):
     def __init__(
-        self, database: Database, signer: Signer, guard: ClockGuard, projector: P, queue_limit: int
+        self,
+        database: Database,
+        keys: KeyFile,
+        guard: ClockGuard,
+        restore_guard: RestoreGuard,
+        projector: P,
+        queue_limit: int,
     ) -> None:
         self._database = database
-        self._signer = signer
+        self._keys = keys
+        self._restore_guard = restore_guard
         self._guard = guard
         self._projector = projector
         self._queue_limit = queue_limit
@@ -130,16 +138,21 @@ class Sequencer(Generic[P]):
         head, self._head = self._head, None  # trusted again only after a commit
         with self.core, self._database.write() as connection:
             store, projector = Store(connection), self._projector
-            if head is None or head.checkpoint != store.checkpoint:
+            has_moved = head is None or head.checkpoint != store.checkpoint
+            if has_moved or self._restore_guard.was_shown_any():
+                self._restore_guard.check(store)
+            if head is None or has_moved:
                 projector.forget(undone=head is None or store.size <= head.frontier.size)
-                head = Head.load(store, self._signer.verifier)
+                head = Head.load(store, self._keys)
             projector.begin(connection, [key for request in requests for key in request.retry_keys])
             size = head.frontier.size
             reading = self._guard.read(size, head.last_time, projector.confirmed_since)
             turn = Turn(store, head, projector, reading)
             outcomes = [_attempt(request, turn) for request in requests]
-            turn.seal(self._signer)
-        self._head = turn.head
+            turn.seal()
+        self._head = head = turn.head
+        if turn.size > turn.first:
+            self._restore_guard.note(Signed(head.checkpoint, head.rotations))
         return outcomes
 
 

@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby, pairwise
 
+import orjson
 import zstandard
-from sqlalchemy import Connection, Table, update
+from sqlalchemy import Connection, Table, insert, update
 
 from medledger.ledger import tables
 from medledger.ledger.database import execute, insert_rows, select_among
-from medledger.ledger.events import Run
 from medledger.ledger.proofs import ProofError, tiles
-from medledger.ledger.proofs.entry import ERASED, NO_PREVIOUS, Entry, payload_of
+from medledger.ledger.proofs.entry import ERASED, Entry, payload_of
 from medledger.ledger.proofs.note import Checkpoint
 from medledger.ledger.proofs.receipt import Receipt, make_receipt
 from medledger.ledger.proofs.tiles import TILE_HEIGHT, TILE_WIDTH, Tile
@@ -35,6 +35,10 @@ _TABLE_OF = {
     tiles.ENVELOPES: tables.envelopes,
 }
 
+# Beyond any position.
+FAR = 2**62
+
+_HEAD = "SELECT base, checkpoint, rotations FROM head WHERE base <= ? ORDER BY base DESC LIMIT 1"
 _CHUNKS = (
     "SELECT first_seq, lines FROM {} WHERE first_seq < ? AND first_seq >="
     " (SELECT max(first_seq) FROM entries WHERE first_seq <= ?)"
@@ -53,13 +57,39 @@ _codecs = _Codecs()
 
 
 class Store:
-    def __init__(self, connection: Connection) -> None:
-        self.connection = connection
+    """The newest log. Those that it was recovered from come before it, at negative positions."""
+
+    def __init__(self, connection: Connection, base: int = FAR) -> None:
+        self.connection, self._at_most = connection, base
 
     @cached_property
+    def _head(self) -> tuple[int, str, str]:
+        row: tuple[int, str, str] = execute(self.connection, _HEAD, [self._at_most])[0]
+        return row
+
+    @property
+    def start(self) -> int:
+        """The first position: 0, unless there was a recovery."""
+        return -self._head[0]
+
+    @property
     def checkpoint(self) -> str:
         """The newest signed checkpoint; empty before entry 0."""
-        return str(execute(self.connection, "SELECT checkpoint FROM head")[0][0])
+        return self._head[1]
+
+    @property
+    def rotations(self) -> list[str]:
+        return list(orjson.loads(self._head[2]))
+
+    @property
+    def predecessor(self) -> "Store | None":
+        return Store(self.connection, -self.start - 1) if self.start else None
+
+    def logs(self) -> list[tuple[int, "Store"]]:
+        """Each log, the oldest first, with the position here of its entry 0."""
+        before = self.predecessor
+        earlier = [(at - before.size, log) for at, log in before.logs()] if before else []
+        return [*earlier, (0, self)]
 
     @cached_property
     def size(self) -> int:
@@ -69,7 +99,10 @@ class Store:
             raise DamagedError(f"the stored checkpoint is damaged: {error}") from None
 
     def entry(self, seq: int) -> Entry:
-        return _parse(seq, self.lines(tables.entries, range(seq, seq + 1))[0])
+        return _parse(seq, self.entry_bytes(seq))
+
+    def entry_bytes(self, seq: int) -> bytes:
+        return self.lines(tables.entries, range(seq, seq + 1))[0]
 
     def payload(self, seq: int) -> Document:
         return payload_of(self.lines(tables.payloads, range(seq, seq + 1))[0])
@@ -81,7 +114,10 @@ class Store:
             span = range(wanted[0], wanted[-1] + 1)
             entries, lines = self.lines(tables.entries, span), self.lines(tables.payloads, span)
             for seq in wanted:
-                yield _parse(seq, entries[seq - span.start]), lines[seq - span.start]
+                yield (
+                    _parse(seq, entries[seq - span.start])._replace(seq=seq),
+                    lines[seq - span.start],
+                )
 
     def envelope(self, seq: int) -> bytes:
         return tiles.envelope_of(self.lines(tables.envelopes, range(seq, seq + 1))[0])
@@ -104,7 +140,7 @@ class Store:
             raise DamagedError(f"position {missing} is missing from {table.name}") from None
 
     def nodes(self, wanted: Collection[Node]) -> dict[Node, bytes]:
-        stored = {_node_id(node): node for node in wanted if node[0] >= _LOWEST_STORED}
+        stored = {self._node_id(node): node for node in wanted if node[0] >= _LOWEST_STORED}
         rows = select_among(self.connection, tables.tree_nodes, stored) if stored else []
         if len(rows) != len(stored):
             raise DamagedError("hashes are missing from tree_nodes")
@@ -119,17 +155,21 @@ class Store:
                 found[height, start >> height] = root_of(leaves[at : at + (1 << height)])
         return found
 
-    def receipt(self, seq: int) -> Receipt:
-        span = range(seq, seq + 1)
+    def receipt(self, seq: int, checkpoint: str | None = None) -> Receipt:
+        """Under the newest checkpoint of the entry's own log, unless an earlier one is given."""
+        zero, log = [pair for pair in self.logs() if pair[0] <= seq][-1] if seq < 0 else (0, self)
+        span, checkpoint = range(seq, seq + 1), checkpoint or log.checkpoint
         (entry,), (line,) = self.lines(tables.entries, span), self.lines(tables.payloads, span)
-        path = prove_inclusion(seq, self.size, self.nodes)
-        return make_receipt(seq, entry, line, path, self.checkpoint)
+        path = prove_inclusion(seq - zero, Checkpoint.unverified(checkpoint).size, log.nodes)
+        return make_receipt(seq - zero, entry, line, path, checkpoint, self.rotations)
 
     def tile(self, tile: Tile) -> bytes:
         """One file of a bundle. What is lost gets a stand-in, for the verifier to name."""
         if tile.level:
             first = tile.number * TILE_WIDTH
-            ids = [_node_id((tile.level * TILE_HEIGHT, first + at)) for at in range(tile.width)]
+            ids = [
+                self._node_id((tile.level * TILE_HEIGHT, first + at)) for at in range(tile.width)
+            ]
             held = dict(select_among(self.connection, tables.tree_nodes, ids))
             return b"".join(held.get(node_id, bytes(HASH_SIZE)) for node_id in ids)
         table = _TABLE_OF.get(tile.folder, tables.entries)
@@ -138,31 +178,31 @@ class Store:
             return b"".join(map(leaf_hash, lines))
         return (tiles.pack_entries if table is tables.entries else tiles.pack_lines)(lines)
 
-    def replay(self) -> Iterator[list[Run]]:
-        """Every event, a tile at a time. Raises on anything that the head does not sign."""
-        previous = NO_PREVIOUS
-        for tile in tiles.tiles_in(tiles.ENTRIES, self.size):
-            span, runs, alike = tile.positions, [], None
-            stored = self.lines(tables.entries, span), self.lines(tables.payloads, span)
-            for seq, data, line in zip(span, *stored, strict=True):
-                entry = _parse(seq, data)
-                if entry.seq != seq or entry.prev_hash != previous.hex():
-                    raise DamagedError(f"entry {seq} does not follow from entry {seq - 1}")
-                if not entry.commits_to(line):
-                    raise DamagedError(f"the payload of entry {seq} does not match its hash")
-                if alike != (alike := (entry.type, entry.actor, entry.recorded_utc)):
-                    payloads: list[Document] = []
-                    runs.append(Run(seq, entry.type, entry.actor, entry.recorded, payloads))
-                payloads.append(payload_of(line))
-                previous = leaf_hash(data)
-            yield runs
-        self._check_last(previous)
+    def checked(self, tile: Tile) -> list[tuple[Entry, bytes]]:
+        """A tile's entries and payload lines. Raises on anything that the head does not sign."""
+        span = tile.positions
+        stored = self.lines(tables.entries, span)
+        rows = list(zip(map(_parse, span, stored), self.lines(tables.payloads, span), strict=True))
+        for seq, (entry, line) in enumerate(rows, span.start):
+            if not entry.commits_to(line) and line != ERASED:
+                raise DamagedError(f"the payload of entry {seq} does not match its hash")
+        # The root over all the tiles is the root of the tree, so each is one leaf of that.
+        count, root = -(-self.size // TILE_WIDTH), Checkpoint.unverified(self.checkpoint).root
+        proof = prove_inclusion(span.start, self.size, self.nodes)[(tile.width - 1).bit_length() :]
+        try:
+            check_inclusion(root_of(list(map(leaf_hash, stored))), tile.number, count, proof, root)
+        except ProofError:
+            among = f"{span[0]} to {span[-1]}"
+            raise DamagedError(
+                f"entries {among}, or their hashes, are not the signed ones"
+            ) from None
+        return rows
 
     def append(
         self, first: int, entries: list[bytes], lines: list[bytes], envelopes: list[bytes]
     ) -> None:
         cuts = [0, *range(TILE_WIDTH - first % TILE_WIDTH, len(entries), TILE_WIDTH), len(entries)]
-        spans = list(pairwise(cuts))
+        spans, first = list(pairwise(cuts)), first - self.start
         rows = [(first + a, _pack(entries[a:b]), b - a) for a, b in spans]
         insert_rows(self.connection, tables.entries, rows)
         envelopes = list(map(tiles.envelope_line, envelopes))
@@ -170,37 +210,45 @@ class Store:
             rows = [(first + a, _pack(items[a:b]), 0) for a, b in spans if any(items[a:b])]
             insert_rows(self.connection, table, rows)
 
-    def move_head(self, checkpoint: str, fresh: Mapping[Node, bytes]) -> None:
-        rows = [(_node_id(n), value) for n, value in fresh.items() if n[0] >= _LOWEST_STORED]
+    def move_head(self, checkpoint: str, rotations: list[str], fresh: Mapping[Node, bytes]) -> None:
+        rows = [(self._node_id(n), value) for n, value in fresh.items() if n[0] >= _LOWEST_STORED]
         insert_rows(self.connection, tables.tree_nodes, sorted(rows))
-        execute(self.connection, "UPDATE head SET checkpoint = ?", [checkpoint])
+        change = "UPDATE head SET checkpoint = ?, rotations = ? WHERE base = ?"
+        execute(
+            self.connection, change, [checkpoint, orjson.dumps(rotations).decode(), -self.start]
+        )
 
-    def erase(self, table: Table, seq: int) -> None:
-        """Drop one payload or envelope. Its entry stays, and so every proof still holds."""
-        for first, chunk in self._chunks(table, range(seq, seq + 1)):
-            lines = _unpack(table, first, chunk)
-            lines[seq - first] = ERASED
-            erased = update(table).values(lines=_pack(lines), erasures=table.c.erasures + 1)
-            self.connection.execute(erased.where(table.c.first_seq == first))
+    def begin_successor(self) -> "Store":
+        """Close this log. The next has no entry yet."""
+        row = {"base": self.size - self.start, "checkpoint": "", "rotations": "[]"}
+        self.connection.execute(insert(tables.head), row)
+        return Store(self.connection)
+
+    def erase(self, table: Table, span: range) -> None:
+        """Drop payloads or envelopes. Their entries stay, and so every proof still holds."""
+        for start in span[:: 16 * TILE_WIDTH]:
+            for first, chunk in self._chunks(
+                table, range(start, min(start + 16 * TILE_WIDTH, span.stop))
+            ):
+                held = _unpack(table, first, chunk)
+                lines = [
+                    ERASED if one and seq in span else one for seq, one in enumerate(held, first)
+                ]
+                if lines != held:
+                    erased = update(table).values(lines=_pack(lines), erasures=table.c.erasures + 1)
+                    self.connection.execute(erased.where(table.c.first_seq == first - self.start))
 
     def _chunks(self, table: Table, span: range) -> list[tuple[int, bytes]]:
-        return execute(self.connection, _CHUNKS.format(table.name), [span.stop, span.start])
+        start = self.start
+        rows = execute(
+            self.connection, _CHUNKS.format(table.name), [span.stop - start, span.start - start]
+        )
+        return [(first + start, chunk) for first, chunk in rows] if start else rows
 
-    def _check_last(self, leaf: bytes) -> None:
-        """The chain vouches for every entry but the last; the checkpoint vouches for that."""
-        last, root = self.size - 1, Checkpoint.unverified(self.checkpoint).root
-        try:
-            check_inclusion(
-                leaf, last, self.size, prove_inclusion(last, self.size, self.nodes), root
-            )
-        except ProofError:
-            raise DamagedError(f"entry {last} is not the one that the checkpoint signs") from None
-
-
-def _node_id(node: Node) -> int:
-    """Ordered by the size at which a node is completed, so that rows only ever go at the end."""
-    height, index = node
-    return (index + 1) << height << 6 | height
+    def _node_id(self, node: Node) -> int:
+        """Ordered by the size at which a node is completed, so that rows only go at the end."""
+        height, index = node
+        return ((index + 1) << height) - self.start << 6 | height
 
 
 def _pack(lines: Sequence[bytes]) -> bytes:

@@ -41,5 +41,12 @@ tree_nodes = Table(
     "tree_nodes", LOG, position_key("id"), Column("hash", LargeBinary, nullable=False)
 )
 
-# One row: the newest signed checkpoint.
-head = Table("head", LOG, position_key("id"), Column("checkpoint", Text, nullable=False))
+# One row, and one more for each recovery: the row at which that log's entry 0 is stored, its newest
+# signed checkpoint, and every handover of the key until then, as a JSON array.
+head = Table(
+    "head",
+    LOG,
+    position_key("base"),
+    Column("checkpoint", Text, nullable=False),
+    Column("rotations", Text, nullable=False),
+)

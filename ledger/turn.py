@@ -1,7 +1,7 @@
 """One turn at the write lock: the head that it starts from, and what it adds."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Generic, Protocol, Self, TypeVar
 
 from sqlalchemy import Connection
@@ -9,13 +9,12 @@ from sqlalchemy import Connection
 from medledger.ledger import tables
 from medledger.ledger.clock import Reading
 from medledger.ledger.events import Drafts, Run
-from medledger.ledger.proofs import ProofError
-from medledger.ledger.proofs.entry import NO_PREVIOUS, Entry, chain_entries, payload_of
-from medledger.ledger.proofs.note import Checkpoint, Signer, VerifierKey
+from medledger.ledger.keys import KeyFile
+from medledger.ledger.proofs.entry import NO_PREVIOUS, Entry, chain_entries
+from medledger.ledger.proofs.note import Checkpoint, Signer
 from medledger.ledger.proofs.receipt import Receipt, make_receipt
 from medledger.ledger.proofs.tree import BulkProver, Frontier, leaf_hash, subtrees
 from medledger.ledger.store import Store
-from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import DamagedError
 from medledger.standards.instants import Instant, format_instant
 
@@ -40,27 +39,28 @@ P = TypeVar("P", bound=Projector)
 
 @dataclass(frozen=True)
 class Head:
+    signer: Signer
+    rotations: list[str]
     checkpoint: str = ""
     frontier: Frontier = field(default_factory=Frontier)
     last_hash: bytes = NO_PREVIOUS
     last_time: Instant | None = None
 
     @classmethod
-    def load(cls, store: Store, key: VerifierKey) -> Self:
-        """Nothing is ever signed on top of a tree that this key did not sign."""
+    def load(cls, store: Store, keys: KeyFile) -> Self:
+        """Nothing is ever signed on top of a tree that our key did not sign."""
+        signer = keys.signer_of(store.checkpoint)
         if not store.checkpoint:
-            return cls()
-        try:
-            signed = Checkpoint.open(store.checkpoint, key)
-        except ProofError as error:
-            raise DamagedError(f"the stored checkpoint is not this ledger's: {error}") from None
+            return cls(signer, [])
+        signed = Checkpoint.unverified(store.checkpoint)
         last = signed.size - 1
-        (entry,) = store.lines(tables.entries, range(last, signed.size))
+        entry = store.entry_bytes(last)
         frontier = Frontier(last, store.nodes(subtrees(0, last)))
         frontier.grow([leaf_hash(entry)])
         if frontier.root() != signed.root:
             raise DamagedError(f"the log up to entry {last} is not the one that was signed")
-        return cls(store.checkpoint, frontier, leaf_hash(entry), Entry.parse(entry).recorded)
+        time = Entry.parse(entry).recorded
+        return cls(signer, store.rotations, store.checkpoint, frontier, leaf_hash(entry), time)
 
 
 class Turn(Generic[P]):
@@ -94,37 +94,40 @@ class Turn(Generic[P]):
         self.state.apply(Run(first, drafts.type, actor, self.now, drafts.payloads))
         return first
 
-    def payloads(self, span: range) -> list[Document]:
-        """Those of entries that may be stored already, or of this turn."""
+    def lines(self, span: range) -> list[bytes]:
+        """The payload lines of entries that may be stored already, or of this turn."""
         stored = range(span.start, min(span.stop, self.first))
         lines = self.store.lines(tables.payloads, stored) if stored else []
-        lines += self._lines[max(span.start - self.first, 0) : max(span.stop - self.first, 0)]
-        return list(map(payload_of, lines))
+        return lines + self._lines[max(span.start - self.first, 0) : max(span.stop - self.first, 0)]
 
-    def entry_hash(self, seq: int) -> bytes:
-        if seq >= self.first:
-            return self._leaves[seq - self.first]
-        return leaf_hash(self.store.lines(tables.entries, range(seq, seq + 1))[0])
+    def entry_bytes(self, seq: int) -> bytes:
+        return self._entries[seq - self.first] if seq >= self.first else self.store.entry_bytes(seq)
 
-    def seal(self, signer: Signer) -> None:
+    def hand_over(self, signer: Signer, note: str) -> None:
+        """The new key signs this turn's checkpoint already."""
+        self.head = replace(self.head, signer=signer, rotations=[*self.head.rotations, note])
+
+    def seal(self) -> None:
         """Store what was appended under a new signed head, which holds once the caller commits."""
         if not self._entries:
             return
-        before = self.head.frontier
+        before, signer, rotations = self.head.frontier, self.head.signer, self.head.rotations
         frontier = Frontier(before.size, before.nodes)
         fresh = frontier.grow(self._leaves)
         checkpoint = Checkpoint(signer.verifier.name, self.size, frontier.root()).signed_by(signer)
         self.store.append(self.first, self._entries, self._lines, self._envelopes)
-        self.store.move_head(checkpoint, fresh)
+        self.store.move_head(checkpoint, rotations, fresh)
         self.state.flush()
         self._prover = BulkProver(self.size, fresh | before.nodes)
-        self.head = Head(checkpoint, frontier, self._leaves[-1], self.now)
+        self.head = Head(signer, rotations, checkpoint, frontier, self._leaves[-1], self.now)
 
     def receipt(self, seq: int) -> Receipt:
         """For an entry of this turn, once sealed. It needs no read."""
         at = seq - self.first
         path = self._prover.prove(seq)
-        return make_receipt(seq, self._entries[at], self._lines[at], path, self.head.checkpoint)
+        return make_receipt(
+            seq, self._entries[at], self._lines[at], path, self.head.checkpoint, self.head.rotations
+        )
 
     def _set_clock(self, reading: Reading) -> None:
         self.clock = reading

@@ -2,11 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, insert, select
+from sqlalchemy import Connection, bindparam, func, insert, select
 
 from medledger.ledger.events import Event
+from medledger.ledger.store import FAR
 from medledger.projections.facts import Fact, facts
-from medledger.projections.tables import actors, issuers, revocations, tokens
+from medledger.projections.tables import actors, confirmations, issuers, revocations, tokens
 from medledger.projections.view import Page, View
 from medledger.schemas.canonical import Document
 from medledger.standards.instants import Instant, format_instant, parse_instant
@@ -20,10 +21,14 @@ class Token(NamedTuple):
     expires: Instant | None
     seq: int
     revoked_seq: int | None
+    confirmed_seq: int | None
 
     def status(self, now: Instant, size: int | None = None) -> str:
         if self.revoked_seq is not None and (size is None or self.revoked_seq < size):
             return "revoked"
+        # A recovery may have lost its revocation.
+        if self.seq < 0 < (size or 1) and not 0 < (self.confirmed_seq or 0) < (size or FAR):
+            return "disabled"
         return "expired" if self.expires is not None and self.expires <= now else "active"
 
 
@@ -31,6 +36,7 @@ _TOKENS = (
     select(
         *(tokens.c.id, tokens.c.actor, actors.c.name, actors.c.role),
         *(tokens.c.expires, tokens.c.seq, revocations.c.seq),
+        select(func.max(confirmations.c.seq)).filter_by(token_id=tokens.c.id).scalar_subquery(),
     )
     .join_from(tokens, actors, actors.c.id == tokens.c.actor)
     .outerjoin(revocations, revocations.c.token_id == tokens.c.id)
@@ -56,6 +62,10 @@ def on_token_revoked(connection: Connection, event: Event) -> None:
     connection.execute(insert(revocations), row)
 
 
+def on_token_confirmed(connection: Connection, event: Event) -> None:
+    connection.execute(insert(confirmations), {**event.payload, "seq": event.seq})
+
+
 def on_issuer_registered(connection: Connection, event: Event) -> None:
     connection.execute(insert(issuers), {**event.payload, "seq": event.seq})
 
@@ -78,6 +88,10 @@ def find_token(connection: Connection, sha256: str) -> Token | None:
 def tokens_called(connection: Connection, name_or_id: str) -> list[Token]:
     called = (actors.c.name == name_or_id) | (tokens.c.id == name_or_id.replace("\0", " "))
     return [Token(*row) for row in connection.execute(_TOKENS.where(called).order_by(tokens.c.seq))]
+
+
+def tokens_of(connection: Connection, actor: str) -> list[Token]:
+    return [Token(*row) for row in connection.execute(_TOKENS.where(tokens.c.actor == actor))]
 
 
 def find_issuer(connection: Connection, public_key_b64: str) -> tuple[str, int] | None:

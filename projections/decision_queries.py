@@ -8,9 +8,10 @@ from typing import Any
 
 from sqlalchemy import func, or_, select
 
-from medledger.ledger.proofs.entry import Entry, payload_of
+from medledger.ledger.proofs.entry import Entry
 from medledger.projections.access import actor_names
 from medledger.projections.decisions import BLOCK_SIZE, envelope_tag, in_block
+from medledger.projections.erasures import payload_or_stand_in
 from medledger.projections.tables import KIND_TEXTS, actors, decisions
 from medledger.projections.tables import decision_kinds as kinds
 from medledger.projections.tables import decision_totals as totals
@@ -97,25 +98,35 @@ def _tallies(view: View, wanted: DecisionFilter, *, by_day: bool) -> Iterator[An
         yield from view.rows(within.group_by(decisions.c.kind, "day"))
 
 
-def _matches(view: View, page: Page, wanted: DecisionFilter) -> Iterator[tuple[Entry, Document]]:
-    after = _decisions(select(decisions.c.seq), view, wanted).where(decisions.c.seq > page.cursor)
-    first, last = max(page.cursor, 0) // BLOCK_SIZE, view.size // BLOCK_SIZE
+def positions_of(
+    view: View, wanted: DecisionFilter, span: range, most: int | None = None
+) -> Iterator[int]:
+    """In order. `most` bounds what is taken from each block. An envelope's hash only narrows."""
+    query = _decisions(select(decisions.c.seq), view, wanted).where(decisions.c.seq >= span.start)
+    first, last = span.start // BLOCK_SIZE, view.size // BLOCK_SIZE
     if wanted.envelope_hash:
         tag = envelope_tag(wanted.envelope_hash)
-        after = after.where(decisions.c.envelope_tag == tag)
+        query = query.where(decisions.c.envelope_tag == tag)
         packed = select(tags).where(tags.c.block.between(first, last - 1))
         rows = view.connection.execute(packed.execution_options(yield_per=16))
         held = [block for block, tagged in rows if tag.to_bytes(4) in tagged]
     else:
-        after = after.limit(page.limit + 1)
+        query = query.limit(most)
         blocks = _totals(select(totals.c.block).distinct(), view, wanted)
         held = [row.block for row in view.rows(blocks.where(totals.c.block >= first))]
     for block in [*sorted(held), last]:
-        found = view.rows(after.where(in_block(block)).order_by(decisions.c.seq))
-        for entry, line in view.store.payload_lines(row.seq for row in found):
-            payload = payload_of(line)
-            if wanted.envelope_hash in (None, payload["decision"]["envelope_hash"]):
-                yield entry, payload
+        found = view.rows(query.where(in_block(block)).order_by(decisions.c.seq))
+        yield from (seq for (seq,) in found if seq < span.stop)
+
+
+def _matches(view: View, page: Page, wanted: DecisionFilter) -> Iterator[tuple[Entry, Document]]:
+    positions = positions_of(view, wanted, range(page.cursor + 1, view.size), page.limit + 1)
+    for entry, line in view.store.payload_lines(
+        positions if wanted.envelope_hash else islice(positions, page.limit + 1)
+    ):
+        payload = payload_or_stand_in(view.connection, entry.seq, line)
+        if wanted.envelope_hash in (None, payload["decision"]["envelope_hash"]):
+            yield entry, payload
 
 
 def _decisions(query: Query, view: View, wanted: DecisionFilter) -> Query:

@@ -5,16 +5,27 @@ and a finished block is totalled once, so that no query reads every row.
 """
 
 import struct
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from hashlib import sha256
 from itertools import chain
 from typing import Any
 
 import orjson
-from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, literal, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    bindparam,
+    delete,
+    func,
+    insert,
+    literal,
+    select,
+    update,
+)
 
 from medledger.ledger.database import execute, insert_rows
 from medledger.ledger.events import Run
+from medledger.ledger.store import FAR
 from medledger.projections import tables
 from medledger.projections.retries import RetryKeys, body_key, retry_key
 from medledger.schemas.canonical import Document
@@ -41,15 +52,22 @@ class DecisionProjector:
         self._kinds: dict[tuple[Any, ...], int] = {}
         self.retries = RetryKeys()
         self._rows: list[tuple[int, int, int, int]] = []
+        self._erasures, self._is_stale = 0, True
 
     def forget(self, *, undone: bool) -> None:
         self.retries.forget(undone=undone)
-        if undone:  # otherwise they stand: a kind's id never changes
+        self._is_stale = True
+        if undone:
             self._kinds.clear()
 
     def begin(self, connection: Connection, retry_keys: Collection[bytes]) -> None:
         self._connection, self._rows = connection, []
         self.retries.begin(connection, retry_keys)
+        if self._is_stale:  # only an erasure changes a kind's id
+            ((erasures,),) = execute(connection, "SELECT count(*) FROM erasures")
+            if erasures != self._erasures:
+                self._kinds.clear()
+            self._erasures, self._is_stale = erasures, False
 
     def apply(self, run: Run) -> None:
         actor, payloads = run.actor, run.payloads
@@ -62,7 +80,11 @@ class DecisionProjector:
             kind = self._kind_of(actor, payload, seq)
             self._rows.append((seq, kind, ts if ts > 0 else run.recorded, tag))
             if stated := payload.get("retry"):
-                key = retry_key(actor, stated["key"])
+                key = (
+                    retry_key(actor, stated["key"])
+                    if "key" in stated
+                    else bytes.fromhex(stated["key_digest"])
+                )
                 self.retries.add((key, seq, stated["count"], body_key(stated["sha256"])))
 
     def flush(self, span: range) -> None:
@@ -74,6 +96,37 @@ class DecisionProjector:
             self._total(block)
             self._pack_tags(block)
             self.retries.index_below((block + 1) * BLOCK_SIZE)
+
+    def rewrite(self, stand_ins: Sequence[tuple[int, str, Document]], size: int) -> None:
+        """Make the rows of erased decisions what a rebuild would. All rows must be flushed."""
+        row, run, touched = tables.decisions.c, self._connection.execute, set()
+        for seq, actor, kept in stand_ins:
+            touched.add(run(select(row.kind).filter_by(seq=seq)).scalar_one())
+            # An id that no other kind has, until the kinds are named anew below.
+            touched.add(kind := self._kind_of(actor, kept, FAR + seq - size))
+            run(update(tables.decisions).filter_by(seq=seq).values(kind=kind, envelope_tag=0))
+        for block in {seq // BLOCK_SIZE for seq, _, _ in stand_ins} - {size // BLOCK_SIZE}:
+            for table in tables.decision_totals, tables.envelope_tags:
+                run(delete(table).filter_by(block=block))
+            self._total(block)
+            self._pack_tags(block)
+        firsts = select(row.kind, func.min(row.seq)).where(row.kind.in_(touched)).group_by(row.kind)
+        first_of: dict[int, int] = dict(run(firsts).tuples().all())
+        run(
+            delete(tables.decision_kinds).where(
+                tables.decision_kinds.c.id.in_(touched - first_of.keys())
+            )
+        )
+        moved = {kind: first for kind, first in first_of.items() if kind != first}
+        # In two steps, since one kind may take the id that another gives up.
+        for old, new in [
+            *((k, first - FAR) for k, first in moved.items()),
+            *((f - FAR, f) for f in moved.values()),
+        ]:
+            run(update(tables.decision_kinds).filter_by(id=old).values(id=new))
+            for table in tables.decisions, tables.decision_totals:
+                run(update(table).filter_by(kind=old).values(kind=new))
+        self._kinds.clear()
 
     def _apply_castings(self, run: Run, castings: Castings) -> None:
         moulds = castings.moulds

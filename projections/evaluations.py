@@ -53,6 +53,8 @@ def on_recorded(connection: Connection, event: Event) -> None:
     labels = {name: record.get(name) for name in _LABELS}
     labels["train_capped"] = (record.get("limitations") or {}).get("train_capped")
     labels |= {"simulated": record.get("simulated", False), "attested": "attestation" in record}
+    was = event.payload["derived"] | {"findings": event.payload["findings"]}
+    labels["erased"] = was if "erased" in event.payload else None
     row = {"seq": event.seq, "sha256": event.payload["sha256"], "labels": labels}
     row |= {"task": record["task"], "model_id": record["model_id"]}
     row["version"] = version_of(record["spec_version"])

@@ -19,6 +19,10 @@ ABOUT = {
     "interest.declared": "party",
     "task.registered": "task",
     "evaluation.retracted": "sha256",
+    **dict.fromkeys(["hold.placed", "hold.released"], "hold"),
+    "erasure.requested": "part",
+    "erasure.approved": "request",
+    "attachment.erased": "request",
 }
 
 _facts = tables.facts
@@ -44,7 +48,11 @@ class Fact(NamedTuple):
 
 
 def on_fact(connection: Connection, event: Event) -> None:
-    row = {"seq": event.seq, "type": event.type, "about": event.payload[ABOUT[event.type]]}
+    row = {
+        "seq": event.seq,
+        "type": event.type,
+        "about": str(event.payload.get(ABOUT[event.type], "")),
+    }
     connection.execute(insert(_facts), row | {"payload": event.payload})
 
 

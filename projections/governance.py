@@ -18,7 +18,7 @@ _SHIPPED: Document = {
     "weights": V0_1.weights,
     "effective_utc": V0_1_DATED,
     "recorded_utc": None,
-    "seq": 0,
+    "seq": None,
     "findings": [],
 }
 

@@ -92,7 +92,9 @@ class Boards:
         row = run.describe() | self._interests(run.model_id)
         stated = row["contamination_status"]
         row["contamination_status"] = worst_contamination(stated, task.get("contamination_status"))
-        row["recorded_before_weights"] = run.seq < published.get("seq", 0)
+        row["recorded_before_weights"] = (
+            published.get("seq") is not None and run.seq < published["seq"]
+        )
         row["runs"] = len(runs)
         row["runs_retracted"] = sum(one.sha256 in self._retracted for one in runs)
         if retraction := self._retracted.get(run.sha256):

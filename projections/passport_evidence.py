@@ -45,6 +45,8 @@ def compare(
             findings.append(
                 finding("evidence_mismatch", f"{about}: {'; '.join(differing[:_MOST_SHOWN])}")
             )
+        if check["outcome"] == "erased":
+            findings.append(finding("evidence_erased", f"{about} was erased"))
         if not is_sound:
             findings.append(finding("evidence_unsound", f"{about} has a finding of its own"))
         if retraction := check["sha256"] and latest(
@@ -120,6 +122,8 @@ def _evaluation(
     ]
     if not tried:
         return {"task": item["task"], **_outcome(None, [])}, [], True
+    for erased in (one for one in candidates if one.labels["erased"]):
+        return {"task": item["task"], **_outcome(erased, []), "outcome": "erased"}, [], True
     differing, result = min(tried, key=lambda pair: len(pair[0]))
     return (
         {"task": item["task"], **_outcome(result, differing)},

@@ -23,7 +23,7 @@ GROUNDS = {
 }
 _BOARD_EVENTS = (
     *("passport.suspended", "passport.reinstated", "passport.revoked"),
-    *("issuer.retired", "issuer.compromised"),
+    *("issuer.retired", "issuer.compromised", "ledger.created"),
 )
 
 
@@ -64,6 +64,14 @@ def on_ground_ended(connection: Connection, event: Event) -> None:
     reason = _why(event.type, event.payload)
     for one in ended_by(connection, event.seq, event.recorded, event.type, event.payload):
         _change(connection, one.seq, event, status, effective, reason)
+
+
+def on_created(connection: Connection, event: Event) -> None:
+    """A recovery. Any passport's revocation may be among what was lost."""
+    reason = "the ledger was recovered from a backup; the board must reinstate this"
+    for one in standings(connection, event.seq):
+        if one.status(event.recorded) is Status.ACTIVE:
+            _change(connection, one.seq, event, Status.SUSPENDED, event.recorded, reason)
 
 
 def ended_by(

@@ -85,18 +85,19 @@ def require_passport(connection: Connection, size: int, sha256: str) -> Standing
     raise NotFoundError(f"the ledger holds no passport {sha256}")
 
 
-def known_passports(connection: Connection, **named: str) -> list[KnownPassport]:
+def known_passports(connection: Connection, size: int, **named: str) -> list[KnownPassport]:
     """The passports with a `sha256` or a `passport_id`, as a replay needs them."""
     return [
         KnownPassport(
             *(row.sha256, document(connection, row.sha256), row.passport_id, row.model_id),
-            *(row.issued, row.expiry, changes_of(connection, row.seq)),
+            *(row.issued, row.expiry, changes_of(connection, row.seq, size)),
         )
         for row in connection.execute(select(passports).filter_by(**named).order_by("seq")).all()
+        if row.seq < size
     ]
 
 
-def changes_of(connection: Connection, seq: int, size: int = 2**62) -> list[tuple[Instant, Status]]:
+def changes_of(connection: Connection, seq: int, size: int) -> list[tuple[Instant, Status]]:
     rows = select(changes).filter_by(passport=seq).where(changes.c.seq < size).order_by("seq")
     return [(row.effective, Status(row.status)) for row in connection.execute(rows)]
 
@@ -121,6 +122,7 @@ def passport_state(view: View, sha256: str) -> Document:
     return view.answer(
         **standing.describe(view.time),
         withdrawn=rules.is_withdrawn([(c.effective, c.status) for c in history], standing.expiry),
+        recoveries=len(view.store.logs()) - 1,
         evidence=standing.checks["evidence"],
         ledger_head=standing.checks["ledger_head"],
         history=[_describe_change(row) for row in history],

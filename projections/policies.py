@@ -59,7 +59,7 @@ def find_policies(connection: Connection, **named: str) -> list[Any]:
     return list(connection.execute(query.where(*wanted).order_by(policies.c.seq)))
 
 
-def known_policies(connection: Connection, **named: str) -> list[KnownPolicy]:
+def known_policies(connection: Connection, size: int, **named: str) -> list[KnownPolicy]:
     return [
         KnownPolicy(
             row.sha256,
@@ -68,6 +68,7 @@ def known_policies(connection: Connection, **named: str) -> list[KnownPolicy]:
             row.recorded,
         )
         for row in find_policies(connection, **named)
+        if row.seq < size
     ]
 
 

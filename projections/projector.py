@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from medledger.ledger.events import Event, Run
 from medledger.projections import (
     access,
+    erasures,
     evaluations,
     facts,
     heldout,
@@ -40,6 +41,12 @@ def _on_retracted(connection: Connection, event: Event) -> None:
     recheck(connection, event, None, event.payload["sha256"])
 
 
+def _on_payload_erased(connection: Connection, event: Event) -> None:
+    erasures.on_payload_erased(connection, event)
+    if sha256 := event.payload["kept"].get("sha256"):
+        recheck(connection, event, None, sha256)
+
+
 def _on_task_or_weights(connection: Connection, event: Event) -> None:
     for result in evaluations.reassess(connection, event):
         recheck(connection, event, None, result.sha256)
@@ -49,6 +56,9 @@ _HANDLERS: dict[str, Callable[[Connection, Event], None]] = {
     "operator.enrolled": access.on_operator_enrolled,
     "token.granted": access.on_token_granted,
     "token.revoked": access.on_token_revoked,
+    "token.confirmed": access.on_token_confirmed,
+    "ledger.created": passport_life.on_created,
+    "payload.erased": _on_payload_erased,
     "issuer.registered": access.on_issuer_registered,
     **dict.fromkeys(["task.registered", "spec.published"], _on_task_or_weights),
     "evaluation.recorded": _on_evaluation_recorded,
@@ -66,7 +76,7 @@ _HANDLERS: dict[str, Callable[[Connection, Event], None]] = {
     "anchor.recorded": timeline.on_anchor_recorded,
 }
 # These come with every run, and change no answer that is remembered.
-_ROUTINE = {"host.shipped", "host.reported", "host.garbled"}
+_ROUTINE = {"host.shipped", "host.reported", "host.garbled", "attachment.read"}
 _ANSWERS_REMEMBERED = 10_000
 
 
@@ -118,7 +128,13 @@ class Projections:
         if event.type not in _ROUTINE:
             self._answers.clear()
         timeline.on_any_event(self.connection, event)
-        if event.type in facts.ABOUT:
-            facts.on_fact(self.connection, event)
-        if handler := _HANDLERS.get(event.type):
-            handler(self.connection, event)
+        project(self.connection, event)
+
+
+def project(connection: Connection, event: Event) -> None:
+    """All but the event's own row, and not a decision."""
+    timeline.add_findings(connection, event.seq, event.payload.get("findings", []))
+    if event.type in facts.ABOUT:
+        facts.on_fact(connection, event)
+    if handler := _HANDLERS.get(event.type):
+        handler(connection, event)

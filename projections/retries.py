@@ -13,6 +13,7 @@ from typing import TypeAlias
 from sqlalchemy import Connection, delete, insert, select
 
 from medledger.ledger.database import execute, insert_rows, select_among
+from medledger.ledger.store import FAR
 from medledger.projections.tables import recent_retries as recent
 from medledger.projections.tables import retries
 
@@ -32,7 +33,7 @@ def body_key(body_sha256: str) -> bytes:
 class RetryKeys:
     def __init__(self) -> None:
         self._recent: dict[bytes, Retry] = {}
-        self._read_up_to = -1
+        self._read_up_to = -FAR
         self._is_stale = True
         self._indexed: dict[bytes, Retry | None] = {}
         self._unsaved: list[Retry] = []
@@ -41,7 +42,7 @@ class RetryKeys:
         """Another process may have added keys; or, if `undone`, our own last ones were lost."""
         self._is_stale = True
         if undone:
-            self._recent, self._read_up_to = {}, -1
+            self._recent, self._read_up_to = {}, -FAR
 
     def begin(self, connection: Connection, keys: Collection[bytes]) -> None:
         self._connection, self._indexed, self._unsaved = connection, {}, []

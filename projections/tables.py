@@ -1,7 +1,8 @@
 """The projections' tables.
 
 Rows are only ever added, each under the position that caused it. So a query as of any position is
-a filter, and a rebuild gives the very same rows however the log was cut into commits.
+a filter, and a rebuild gives the very same rows however the log was cut into commits. Only an
+erasure changes rows, to those that a rebuild gives from then on.
 """
 
 from typing import Any
@@ -95,6 +96,11 @@ revocations = Table(
     PROJECTIONS,
     Column("token_id", Text, primary_key=True),
     _required("seq", BigInteger),
+)
+
+# After a recovery, a token works again only once it is confirmed.
+confirmations = Table(
+    "confirmations", PROJECTIONS, position_key("seq"), _required("token_id", Text)
 )
 
 issuers = Table(
@@ -295,6 +301,15 @@ decisions = Table(
     _required("kind", BigInteger),
     _required("ts", BigInteger),
     _required("envelope_tag", BigInteger),
+)
+
+# What stands in for each erased payload.
+erasures = Table(
+    "erasures",
+    PROJECTIONS,
+    position_key("target"),
+    _required("seq", BigInteger),
+    _required("kept", Canonical),
 )
 
 # For each finished block of positions, its decisions' envelope tags in order, four bytes each.

@@ -20,7 +20,7 @@ from medledger.standards.instants import Instant, format_instant, require_instan
 
 _URGENT = [name for name in EVENTS if name.startswith(("passport.", "issuer."))]
 _URGENT += ["host.registered", "host.rotated", "host.retired", "generation.sealed"]
-_URGENT += ["generation.retired", "spec.superseded"]
+_URGENT += ["generation.retired", "spec.superseded", "key.rotated"]
 
 
 class Backlog(NamedTuple):
@@ -35,7 +35,6 @@ class Backlog(NamedTuple):
 def on_any_event(connection: Connection, event: Event) -> None:
     row = {"seq": event.seq, "type": event.type, "actor": event.actor, "recorded": event.recorded}
     connection.execute(insert(events), row)
-    add_findings(connection, event.seq, event.payload.get("findings", []))
 
 
 def add_findings(connection: Connection, seq: int, found: Sequence[Finding]) -> None:
@@ -80,8 +79,8 @@ def find_anchor(connection: Connection, reply: bytes) -> int | None:
 
 def backlog(connection: Connection, size: int, authority: str) -> Backlog:
     """An anchor is not news, whichever authority gave it."""
-    newest = select(anchors).filter_by(authority=authority).order_by(anchors.c.seq.desc()).limit(1)
-    last = connection.execute(newest).first()
+    newest = select(anchors).filter_by(authority=authority).where(anchors.c.seq > 0)
+    last = connection.execute(newest.order_by(anchors.c.seq.desc()).limit(1)).first()
     covered = last.size if last else 0
     others = set(connection.scalars(select(anchors.c.seq).where(anchors.c.seq >= covered)))
     oldest = next((seq for seq in range(covered, size) if seq not in others), None)
@@ -116,7 +115,7 @@ def list_findings(view: View, page: Page) -> Document:
 
 def list_entries(view: View, page: Page, event_type: str | None) -> Document:
     if event_type is None:
-        positions = list(range(page.cursor + 1, view.size)[: page.limit + 1])
+        positions = list(range(max(page.cursor + 1, view.store.start), view.size)[: page.limit + 1])
     else:
         typed = select(events.c.seq).filter_by(type=event_type)
         query = select(decisions.c.seq) if event_type == "decision.recorded" else typed

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeAlias, TypeVar
 
 from sqlalchemy import Column, ColumnElement, Connection, Executable, Select, Table, func, select
 
-from medledger.ledger.store import Store
+from medledger.ledger.store import FAR, Store
 from medledger.projections.tables import events
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError
@@ -22,7 +22,7 @@ Query: TypeAlias = Select[*tuple[Any, ...]]
 class Page:
     """Up to `limit` items that follow the one that `cursor` names."""
 
-    cursor: int = -1
+    cursor: int = -FAR
     limit: int = 100
 
 
@@ -40,9 +40,11 @@ class View:
         """`as_of` is a position, that entry included; a recorded time; or a date, to its end."""
         if not as_of:
             return cls(store, store.size, max(now, store.entry(store.size - 1).recorded))
-        if re.fullmatch("[0-9]{1,18}", as_of):
-            if int(as_of) >= store.size:
-                raise InvalidError(f"the last position is {store.size - 1}", field=field)
+        if re.fullmatch("-?[0-9]{1,18}", as_of):
+            if not store.start <= int(as_of) < store.size:
+                raise InvalidError(
+                    f"the positions are {store.start} to {store.size - 1}", field=field
+                )
             return cls(store, int(as_of) + 1, store.entry(int(as_of)).recorded)
         time = parse_instant(as_of)
         if time is None:
@@ -64,7 +66,7 @@ class View:
 
     def answer(self, **members: Any) -> Document:
         """Every answer says which position and time it reflects."""
-        seq = self.size - 1 if self.size else None
+        seq = self.size - 1 if self.size > 0 or self.size > self.store.start else None
         return {**members, "as_of": {"seq": seq, "time": format_instant(self.time)}}
 
     def page_of(
@@ -87,8 +89,9 @@ def size_at(store: Store, time: Instant) -> int:
     """How many entries there were at a time. Times only rise between corrections of the clock."""
     corrections = select(events.c.seq).where(events.c.type == "clock.corrected")
     stop = store.size
-    for start in sorted([0, *store.connection.scalars(corrections)], reverse=True):
+    for start in sorted([store.start, *store.connection.scalars(corrections)], reverse=True):
         if store.entry(start).recorded <= time:
-            return bisect_right(range(stop), time, start, key=lambda seq: store.entry(seq).recorded)
+            span = range(start, stop)
+            return start + bisect_right(span, time, key=lambda seq: store.entry(seq).recorded)
         stop = start
-    return 0
+    return store.start

@@ -16,7 +16,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, NamedTuple, Self
 
-from medledger.runtime import disk
+from medledger.ledger import disk
 from medledger.schemas.canonical import Document
 from medledger.standards.hostlog import NO_HASH, body_of, seal_line
 from medledger.standards.instants import DAY, Instant

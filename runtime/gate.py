@@ -10,8 +10,8 @@ from typing import Any, Self
 
 import orjson
 
+from medledger.ledger import disk
 from medledger.ledger.clock import Clock
-from medledger.runtime import disk
 from medledger.runtime.courier import Courier
 from medledger.runtime.journal import Journal
 from medledger.runtime.keys import host_key

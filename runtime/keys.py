@@ -5,8 +5,8 @@ from pathlib import Path
 
 from nacl.signing import SigningKey
 
+from medledger.ledger import disk
 from medledger.ledger.proofs import encode_b64
-from medledger.runtime import disk
 from medledger.runtime.link import Ledger
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError

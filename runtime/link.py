@@ -1,24 +1,28 @@
 """A host's way to its ledger. It takes the ledger's word for nothing that a proof can show."""
 
 import os
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import orjson
 
+from medledger.ledger import disk
 from medledger.ledger.proofs import ProofError, decode_b64
 from medledger.ledger.proofs.entry import Entry, payload_of
-from medledger.ledger.proofs.note import Checkpoint, VerifierKey
-from medledger.ledger.proofs.receipt import check_receipt
+from medledger.ledger.proofs.keyring import Keyring, count_recoveries
+from medledger.ledger.proofs.note import ED25519, Checkpoint, VerifierKey
+from medledger.ledger.proofs.receipt import check_receipt, checkpoint_in
 from medledger.ledger.proofs.tree import check_consistency
-from medledger.runtime import disk
 from medledger.schemas.canonical import Document
 from medledger.schemas.events import RECEIPT
 from medledger.schemas.refusals import InvalidError, RefusalError, RefusedError, UnavailableError
 
 if TYPE_CHECKING:
     import httpx
+
+_MEMORY = "ledger.state"
 
 
 class Ledger:
@@ -61,14 +65,45 @@ class Ledger:
         except RefusalError as error:
             raise ProofError(f"the ledger gave no receipt: {error}") from None
         entry, head = check_receipt(receipt, self.key)  # type: ignore[arg-type]
-        self._follow(head, answer["receipt"]["proof"].split("\n\n", 1)[1], log_dir)
+        seen = {
+            "checkpoint": checkpoint_in(answer["receipt"]),
+            "rotations": answer["receipt"].get("rotations", []),
+        }
+        self._follow(head, seen, log_dir)
         return entry, payload_of(answer["receipt"]["payload_line"].encode()), head
 
-    def _follow(self, head: Checkpoint, note: str, log_dir: Path) -> None:
-        memory = log_dir / "ledger.state"
-        kept = disk.load_state(memory).get("checkpoint")
-        last = Checkpoint.open(kept, self.key) if kept else head
-        old, new = sorted([last, head], key=lambda one: one.size)
+    def show_last_seen(self, log_dir: Path) -> None:
+        """A ledger that was restored from a backup learns of that only from those who saw more."""
+        if kept := last_seen(log_dir):
+            self.post("/v1/checkpoints/seen", kept)
+
+    def _follow(self, head: Checkpoint, seen: Document, log_dir: Path) -> None:
+        kept = last_seen(log_dir) or seen
+        last = Checkpoint.unverified(kept["checkpoint"])
+        # By the longest chain that is known, so that a key once retired is never trusted again.
+        keyring = Keyring(self.key, max(kept.get("rotations", []), seen["rotations"], key=len))
+        keyring.open(seen["checkpoint"])
+        if head.origin != keyring.origin:  # of an entry from before a recovery
+            head, seen = Checkpoint(keyring.origin, 0, b""), kept | {"rotations": keyring.notes}
+        elif last.origin == head.origin and not self._are_consistent(last, head):
+            evidence = log_dir / "ledger-fork.state"
+            disk.save_state(
+                evidence, {"seen_before": kept["checkpoint"], "seen_now": seen["checkpoint"]}
+            )
+            with suppress(RefusalError):
+                self.show_last_seen(log_dir)
+            raise ProofError(
+                f"the ledger contradicts what it signed before; {evidence} holds both checkpoints"
+            )
+        if last.origin != head.origin:
+            disk.save_state(
+                log_dir / f"ledger-before-recovery-{count_recoveries(keyring.notes)}.state", kept
+            )
+        if kept is seen or head.size > last.size or last.origin != keyring.origin:
+            disk.save_state(log_dir / _MEMORY, seen | {"rotations": keyring.notes}, may_lag=True)
+
+    def _are_consistent(self, one: Checkpoint, other: Checkpoint) -> bool:
+        old, new = sorted([one, other], key=lambda checkpoint: checkpoint.size)
         try:
             proof = []
             if old.size != new.size:
@@ -77,19 +112,22 @@ class Ledger:
         except (ProofError, RefusedError) as error:
             if isinstance(error, RefusedError) and error.problem()["status"] != 422:
                 raise
-            evidence = log_dir / "ledger-fork.state"
-            disk.save_state(evidence, {"seen_before": kept, "seen_now": note})
-            reason = (
-                f"the ledger contradicts what it signed before; {evidence} holds both checkpoints"
-            )
-            raise ProofError(reason) from None
-        if not kept or head.size > last.size:
-            disk.save_state(memory, {"checkpoint": note}, may_lag=True)
+            return False
+        return True
 
     def _ask(self, method: str, path: str, **request: Any) -> Document:
         if self._pid != os.getpid():  # a forked child must not share its parent's sockets
             self._client, self._pid = self._connect(), os.getpid()
         return ask(self._client, method, path, **request)
+
+
+def last_seen(log_dir: Path) -> Document:
+    """The ledger's newest `checkpoint` that this folder has seen, with its `rotations`."""
+    return disk.load_state(log_dir / _MEMORY)
+
+
+def recoveries_seen(log_dir: Path) -> int:
+    return count_recoveries(last_seen(log_dir).get("rotations", []))
 
 
 def send(client: "httpx.Client", method: str, path: str, **request: Any) -> bytes:
@@ -112,11 +150,13 @@ def ask(client: "httpx.Client", method: str, path: str, **request: Any) -> Docum
     return _parse(client, send(client, method, path, **request))
 
 
-def read_verifier_key(given: str, field: str) -> VerifierKey:
+def read_verifier_key(given: str, field: str, kind: bytes = ED25519) -> VerifierKey:
     """`given` is a key, or the path of a file that holds one."""
     is_key = given.count("+") >= 2 and not os.path.isfile(given)  # noqa: PTH113 - takes any length
     try:
-        return VerifierKey.parse(given if is_key else Path(given).read_text("utf-8-sig", "replace"))
+        return VerifierKey.parse(
+            given if is_key else Path(given).read_text("utf-8-sig", "replace"), kind
+        )
     except ProofError as error:
         raise InvalidError(str(error), field=field) from None
 

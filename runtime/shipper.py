@@ -12,10 +12,11 @@ from pathlib import Path
 
 import orjson
 
+from medledger.ledger import disk
 from medledger.ledger.proofs import ProofError
-from medledger.runtime import disk, keys
+from medledger.runtime import keys
 from medledger.runtime.chain import Chain, ChainReader, Line, chain_folders, segments
-from medledger.runtime.link import Ledger
+from medledger.runtime.link import Ledger, recoveries_seen
 from medledger.schemas.canonical import Document, parse_each
 from medledger.schemas.limits import MAX_DOCUMENT_BYTES
 from medledger.schemas.refusals import RefusedError
@@ -36,7 +37,30 @@ class ForkedError(Exception):
 
 
 def is_done(folder: Path) -> bool:
-    return bool(disk.load_state(folder / _STATE).get("is_done")) or not folder.exists()
+    state = disk.load_state(folder / _STATE)
+    return (bool(state.get("is_done")) and not _may_be_lost(folder, state)) or not folder.exists()
+
+
+def _may_be_lost(folder: Path, state: Document) -> bool:
+    """Whether the ledger was recovered from a backup after it had taken these lines."""
+    return bool(state.get("recoveries", 0) < recoveries_seen(folder.parent))
+
+
+def shipped_heads(log_dir: Path) -> list[Document]:
+    """The last line of each chain that the ledger has given a receipt for."""
+    ends = {
+        folder: disk.load_state(folder / _STATE).get("position")
+        for folder in chain_folders(log_dir)
+    }
+    return [
+        {
+            "chain": folder.name,
+            "position": end - 1,
+            "entry_hash": ChainReader(folder).hash_at(end - 1),
+        }
+        for folder, end in ends.items()
+        if end and not disk.load_state(folder / _STATE).get("has_forked")
+    ]
 
 
 def is_shipped(folder: Path) -> bool:
@@ -50,26 +74,33 @@ class Shipper:
         self._registered: dict[bytes, str] = {}
         self._published: set[bytes] = set()
         self._readers: dict[Path, ChainReader] = {}
+        self._has_shown = False
         self.lines_shipped = 0
 
     def ship(self, folder: Path, durable: int, *, always_ask: bool = False) -> bool:
         """Ship a chain's first `durable` lines. False if the ledger holds more than the folder."""
         state = disk.load_state(folder / _STATE) or {"position": 0, "previous_run": NO_HASH}
-        if always_ask:  # by offering the last line again
+        if not self._has_shown:
+            self._registered, self._published = {}, set()
+            self._ledger.show_last_seen(self._log_dir)
+        self._has_shown = False  # until this has gone well: a restore begins with an outage
+        if always_ask or _may_be_lost(folder, state):  # by offering the last line again
             state["position"] = min(state["position"], durable - 1)
         reader = self._readers.setdefault(folder, ChainReader(folder))
         while state["position"] < durable:
             self._publish(folder)
             span = range(state["position"], min(durable, state["position"] + RUN_LINES))
-            run = self._sign(folder, reader, span, state["previous_run"])
-            if state == (state := self._deliver(run, reader, durable)):
+            run = self._sign(folder, reader, span, state.get("previous_run", NO_HASH))
+            reached = self._deliver(run, reader, durable)
+            if state == (state := reached | {"recoveries": recoveries_seen(self._log_dir)}):
                 raise ProofError("the ledger neither takes a run nor says where the chain ends")
             disk.save_state(folder / _STATE, state, may_lag=True)
+        self._has_shown = True
         return not state.get("is_behind")
 
     def ship_abandoned(self, now: Instant) -> None:
         """Finish every chain whose process has gone. One that fails keeps no other waiting."""
-        failure = None
+        failure, recoveries = None, recoveries_seen(self._log_dir)
         for folder in chain_folders(self._log_dir):
             try:
                 if not is_done(folder):
@@ -79,6 +110,8 @@ class Shipper:
                 failure = error if folder.exists() else failure  # or another worker discarded it
         if failure:
             raise failure
+        if recoveries_seen(self._log_dir) > recoveries:  # earlier chains are not done after all
+            self.ship_abandoned(now)
 
     def _finish(self, folder: Path, now: Instant) -> None:
         if (chain := Chain.adopt(folder, now)) is None:
@@ -92,7 +125,15 @@ class Shipper:
             disk.save_state(folder / _STATE, disk.load_state(folder / _STATE) | {"is_done": True})
         except ForkedError as fork:
             successor = self._carry_over(folder, range(fork.position, chain.durable), now)
-            disk.save_state(folder / _STATE, {"position": chain.durable, "is_done": True})
+            disk.save_state(
+                folder / _STATE,
+                {
+                    "position": chain.durable,
+                    "is_done": True,
+                    "has_forked": True,
+                    "recoveries": recoveries_seen(self._log_dir),
+                },
+            )
             self._finish(successor, now)
         finally:
             chain.release()

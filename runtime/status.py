@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from medledger.ledger import disk
 from medledger.ledger.proofs import ProofError
-from medledger.runtime import disk
-from medledger.runtime.link import Ledger
+from medledger.runtime.link import Ledger, recoveries_seen
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import RefusedError
 from medledger.standards.instants import SECOND, Instant
@@ -66,14 +66,15 @@ class Standing:
         news = {
             "withdrawn": answer["withdrawn"],
             "seq": answer["history"][-1]["seq"],
+            "recoveries": answer["recoveries"],
             "checked": now,
         }
         if news["withdrawn"]:
             self._learn(news)  # even if the disk turns out to be full
         elif self._known.get("withdrawn"):
-            self._prove_reinstated(ledger, answer["history"])
+            self._prove_reinstated(ledger, answer)
         with disk.locked(self._log_dir / ".status.lock"):
-            if disk.load_state(self._file).get("seq", -1) <= news["seq"]:
+            if _place(disk.load_state(self._file)) <= _place(news):
                 disk.save_state(self._file, news)
             self._learn(disk.load_state(self._file))
 
@@ -82,19 +83,27 @@ class Standing:
         return bool(self._known) and -SECOND <= now - self._known["checked"] <= (self._max_age or 0)
 
     def _learn(self, news: Document) -> None:
-        if news.get("seq", -1) >= self._known.get("seq", -1):
+        if _place(news) >= _place(self._known):
             self._known = news
 
-    def _prove_reinstated(self, ledger: Ledger, history: list[Document]) -> None:
+    def _prove_reinstated(self, ledger: Ledger, state: Document) -> None:
         """A ledger that has merely forgotten the withdrawal, as after a restore, lifts nothing."""
-        seq = max((c["seq"] for c in history if c["event"] == "passport.reinstated"), default=-1)
-        if seq > self._known["seq"]:
+        seq = max(
+            (c["seq"] for c in state["history"] if c["event"] == "passport.reinstated"), default=-1
+        )
+        if seq >= 0 and (state["recoveries"], seq) > _place(self._known):
             answer = ledger.get(f"/v1/entries/{seq}")
             entry, payload, _ = ledger.open_receipt(answer, self._log_dir)
-            if (entry.seq, entry.type, payload["sha256"]) == (
+            if (recoveries_seen(self._log_dir), entry.seq, entry.type, payload["sha256"]) == (
+                state["recoveries"],
                 seq,
                 "passport.reinstated",
                 self.sha256,
             ):
                 return
         raise ProofError("the ledger calls a withdrawn passport good, and shows no reinstatement")
+
+
+def _place(news: Document) -> tuple[int, int]:
+    """Positions begin anew after a recovery."""
+    return news.get("recoveries", 0 if news else -1), news.get("seq", 0)

@@ -1,6 +1,6 @@
 """The payload of each type of event. docs/format.md says what they mean."""
 
-from medledger.schemas import governance
+from medledger.schemas import erasure, governance
 from medledger.schemas.canonical import Document
 from medledger.schemas.decision import DECISION, REPLAY_OUTCOMES
 from medledger.schemas.evaluation import RESULT_RECORD
@@ -50,6 +50,14 @@ def _with(stated: Schema, derived: Members) -> Document:
     return shape | {"properties": shape["properties"] | derived, "required": required}
 
 
+_PREDECESSOR = closed_object(
+    {
+        "surviving": FILLED,
+        "highest": FILLED,
+        "rotations": list_of(FILLED, at_least=1),
+        "reason": REASON,
+    }
+)
 _KEY_ENDING = _with(governance.KEY_ENDING, {"from_utc": DATE_TIME})
 
 _PAYLOADS = {
@@ -60,13 +68,15 @@ _PAYLOADS = {
             "anchoring": closed_object({"max_delay_seconds": NATURAL}),
             "rules_version": NATURAL,
         },
-        {"simulated": FLAG},
+        {"simulated": FLAG, "predecessor": _PREDECESSOR},
     ),
+    "key.rotated": closed_object({"handover": FILLED}),
     "operator.enrolled": closed_object(_GRANT),
     "token.granted": closed_object(
         {**_GRANT, "token_id": _ID, "token_sha256": SHA256, "expires_utc": or_null(DATE_TIME)}
     ),
     "token.revoked": closed_object({"token_id": _ID, "reason": or_null(REASON)}),
+    "token.confirmed": closed_object({"token_id": _ID}),
     "issuer.registered": closed_object({"name": NAME, "public_key_b64": FILLED}),
     "issuer.retired": _KEY_ENDING,
     "issuer.compromised": _KEY_ENDING,
@@ -77,7 +87,7 @@ _PAYLOADS = {
             "weighting": NAME,
             "weights": governance.WEIGHTS,
             "effective_utc": DATE_TIME,
-            "proposal": NATURAL,
+            "proposal": erasure.SEQ,
             "findings": _FINDINGS,
         },
     ),
@@ -154,6 +164,16 @@ _PAYLOADS = {
         }
     ),
     "host.missed": closed_object({"host": _ID, "chain": CHAIN_ID, "findings": _FINDINGS}),
+    "erasure.requested": erasure.REQUEST.shape,
+    "erasure.approved": erasure.APPROVAL.shape,
+    "payload.erased": closed_object(
+        {"request": erasure.SEQ, "target": erasure.SEQ, "kept": OBJECT}
+    ),
+    "attachment.erased": closed_object({"spans": erasure.SPANS}, {"request": erasure.SEQ}),
+    "attachment.read": closed_object({"spans": erasure.SPANS}),
+    "hold.placed": erasure.HOLD.shape,
+    "hold.released": erasure.RELEASE.shape,
+    "log.exported": closed_object({"attachments": FLAG}, {"scope": OBJECT}),
     "anchor.recorded": closed_object(
         {
             "authority": NAME,
@@ -170,5 +190,9 @@ _PAYLOADS = {
 EVENTS = {name: Schema(name, shape) for name, shape in _PAYLOADS.items()}
 
 RECEIPT = Schema(
-    "Receipt", closed_object({"v": one_of(1), "entry": TEXT, "payload_line": TEXT, "proof": TEXT})
+    "Receipt",
+    closed_object(
+        {"v": one_of(1), "entry": TEXT, "payload_line": TEXT, "proof": TEXT},
+        {"rotations": list_of(TEXT), "anchor": TEXT},
+    ),
 )

@@ -12,6 +12,7 @@ from medledger.schemas.shapes import (
     Members,
     closed_object,
     hex_digits,
+    list_of,
     one_of,
     or_null,
 )
@@ -57,6 +58,19 @@ RUN_STATEMENT = Schema(
             "previous_run": SHA256,
             "lines_sha256": SHA256,
             "head": SHA256,
+        }
+    ),
+)
+
+HOST_HEAD = Schema(
+    "Head of a host's log",
+    closed_object(
+        {
+            "chains": list_of(
+                closed_object({"chain": CHAIN_ID, "position": POSITION, "entry_hash": SHA256})
+            ),
+            "checkpoint": or_null(TEXT),
+            "rotations": list_of(TEXT),
         }
     ),
 )

@@ -57,6 +57,11 @@ class ConflictError(RefusalError):
     title = "Conflicts with the ledger"
 
 
+class GoneError(RefusalError):
+    status = 410
+    title = "Erased"
+
+
 class TooLargeError(RefusalError):
     status = 413
     title = "Too large"
@@ -72,6 +77,10 @@ class UnavailableError(RefusalError):
 
     status = 503
     title = "Try again later"
+
+
+class HaltedError(UnavailableError):
+    title = "The ledger has stopped signing"
 
 
 class DamagedError(RefusalError):

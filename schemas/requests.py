@@ -32,6 +32,22 @@ HOST_REKEYING = Schema(
 HOST_RETIREMENT = Schema("Host retirement", closed_object({"name": NAME, "reason": REASON}))
 REASONED = Schema("Reason", closed_object({"reason": REASON}))
 ANCHOR_REPLY = Schema("Anchor reply", closed_object({"reply_b64": FILLED}))
+TOKEN_CONFIRMATION = Schema("Token confirmation", closed_object({"name_or_id": NAME}))
+SEEN = Schema(
+    "Checkpoint that was seen", closed_object({"checkpoint": FILLED}, {"rotations": list_of(TEXT)})
+)
+EXPORT = Schema(
+    "Export",
+    closed_object(
+        {},
+        {
+            "attachments": FLAG,
+            "scope": closed_object(
+                {}, dict.fromkeys(["passport", "model", "host", "since", "until"], NAME)
+            ),
+        },
+    ),
+)
 ANCHOR_JOB = Schema("Anchor job", closed_object({}, {"force": FLAG}))
 EXPIRY_JOB = Schema("Expiry job", closed_object({}, {"dry_run": FLAG}))
 REBUILD_JOB = Schema("Rebuild job", closed_object({}, {"check": FLAG}))

@@ -54,6 +54,22 @@ def revoke_tokens(body: Any) -> Work:
     return work
 
 
+def confirm_tokens(body: Any) -> Work:
+    """After a recovery: an admin's word that these were not revoked in what was lost."""
+    requests.TOKEN_CONFIRMATION.check(body)
+
+    def work(writer: Writer) -> Recorded:
+        tokens = access.tokens_called(writer.connection, body["name_or_id"])
+        if not (
+            disabled := [one.id for one in tokens if one.status(writer.turn.now) == "disabled"]
+        ):
+            raise NotFoundError("no disabled token has this name or id", field="name_or_id")
+        seqs = [writer.record("token.confirmed", {"token_id": token_id}) for token_id in disabled]
+        return Recorded(seqs[0], entries=len(seqs), details={"confirmed": disabled})
+
+    return work
+
+
 def register_issuer(body: Any) -> Work:
     """An issuer may hold several keys; a key belongs to one issuer."""
     requests.ISSUER.check(body)

@@ -19,12 +19,11 @@ from medledger.schemas import requests
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError, RefusalError, UnavailableError
 from medledger.schemas.text import printable
-from medledger.service.callers import SCHEDULER, Caller
+from medledger.service.callers import Caller
 from medledger.service.clock import confirm
 from medledger.service.core import Service
 from medledger.service.writer import Recorded, Work, Writer
 from medledger.standards.instants import SECOND, Instant, format_instant, format_span
-from medledger.standards.roles import Permission
 
 
 class When(Enum):
@@ -52,6 +51,7 @@ def anchor_at(service: Service, caller: Caller, authority: Authority, when: When
     result = {"authority": authority.name, "self_issued": authority.self_issued}
     if authority.send is None:
         return result | {"outcome": "offline"}
+    service.check_signing()
     claimed = _claim(service, authority, when)
     if isinstance(claimed, str):
         return result | {"outcome": claimed}
@@ -68,17 +68,6 @@ def anchor_at(service: Service, caller: Caller, authority: Authority, when: When
     with service.database.write() as connection:
         attempts.save_attempt(connection, authority.name, attempt)
     return result
-
-
-def anchor_for_export(service: Service, caller: Caller) -> Document:
-    """The checkpoint to export. No failure here may keep an auditor from the evidence."""
-    try:
-        result = anchor(service, caller if caller.may(Permission.ANCHOR) else SCHEDULER, When.ASKED)
-    except (RefusalError, OSError) as refusal:
-        failure = {"authority": "any authority", "self_issued": False, "outcome": "failed"}
-        result = {"anchors": [failure | {"error": str(refusal)}]}
-    with service.read() as store:
-        return result | {"checkpoint": store.checkpoint, "size": store.size}
 
 
 def write_request(service: Service) -> Document:

@@ -16,7 +16,8 @@ from medledger.anchors.presets import PRESETS
 from medledger.anchors.schedule import PUBLIC_SPACING
 from medledger.anchors.token import Certificate, read_roots
 from medledger.ledger.clock import Clock
-from medledger.ledger.keys import write_new
+from medledger.ledger.disk import write_new
+from medledger.ledger.proofs.note import VerifierKey
 from medledger.schemas.refusals import ConflictError, InvalidError
 from medledger.service.folder import Folder
 from medledger.service.settings import (
@@ -74,6 +75,16 @@ def add_authority(folder: Folder, choice: Choice, now: Instant) -> None:
     addition = choice.as_toml().encode()
     parse_settings(folder.settings.read_bytes() + addition, str(folder.settings))
     choice.install(folder, now)
+    with folder.settings.open("ab") as file:
+        file.write(addition)
+
+
+def add_witness(folder: Folder, url: str, key: VerifierKey) -> None:
+    if any(known.key == str(key) for known in load_settings(folder).witnesses):
+        raise ConflictError(f"{folder.settings} already has this witness")
+    quoted = [json.dumps(text, ensure_ascii=False) for text in (url, str(key))]
+    addition = "\n[[witnesses]]\nurl = {}\nkey = {}\n".format(*quoted).encode()
+    parse_settings(folder.settings.read_bytes() + addition, str(folder.settings))
     with folder.settings.open("ab") as file:
         file.write(addition)
 

@@ -46,5 +46,7 @@ def require_live(token: Token | None, now: Instant) -> Token:
     if token is None:
         raise UnauthenticatedError("the token is not known to this ledger")
     if (status := token.status(now)) != "active":
-        raise UnauthenticatedError(f"the token is {status}")
+        raise UnauthenticatedError(
+            f"the token is {status}" + ": an admin must confirm it" * (status == "disabled")
+        )
     return token

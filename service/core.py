@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 from medledger.ledger.clock import Clock, ClockGuard, Reading
 from medledger.ledger.database import Database
-from medledger.ledger.keys import load_key
+from medledger.ledger.keys import KeyFile
+from medledger.ledger.proofs.note import COSIGNER, VerifierKey
 from medledger.ledger.proofs.receipt import Receipt
+from medledger.ledger.restore_guard import RestoreGuard
 from medledger.ledger.sequencer import Request, Sequencer
 from medledger.ledger.store import Store
 from medledger.ledger.turn import Turn
@@ -25,9 +27,11 @@ from medledger.service.folder import Folder
 from medledger.service.review import Memory
 from medledger.service.settings import Settings, load_settings
 from medledger.service.writer import Recorded, Work, Writer
+from medledger.standards.instants import SECOND
 
 if TYPE_CHECKING:
     from medledger.anchors.authority import Authority
+    from medledger.anchors.cosignatures import RemoteWitness
 
 T = TypeVar("T")
 
@@ -40,11 +44,16 @@ class Service:
         self.settings = settings
         self.database = database
         self.clock = clock
-        signer = load_key(folder.key)
-        self.key = signer.verifier
+        self.keys = KeyFile(folder.key)
+        self.restore_guard = RestoreGuard(folder.last_checkpoint, folder.shown_checkpoint)
         self._guard = ClockGuard(clock)
         self._sequencer = Sequencer(
-            database, signer, self._guard, Projections(), settings.queue_limit
+            database,
+            self.keys,
+            self._guard,
+            self.restore_guard,
+            Projections(),
+            settings.queue_limit,
         )
         self.memory = Memory(clock)
         # Requests that wait on a slow authority must not use up the threads that appends need.
@@ -66,6 +75,22 @@ class Service:
         self._sequencer.close()
         self.database.close()
 
+    @property
+    def key(self) -> VerifierKey:
+        """The newest log's first key. Any later one follows from it."""
+        with self.read() as store:
+            return VerifierKey.parse(store.payload(0)["verifier_key"])
+
+    @cached_property
+    def witnesses(self) -> Sequence["RemoteWitness"]:
+        from medledger.anchors.cosignatures import RemoteWitness  # slow, and reads do without
+
+        deadline = self.settings.anchoring.deadline / SECOND
+        return [
+            RemoteWitness(one.url, VerifierKey.parse(one.key, COSIGNER), deadline)
+            for one in self.settings.witnesses
+        ]
+
     @cached_property
     def authorities(self) -> Sequence["Authority"]:
         from medledger.service.authorities import load_authorities  # slow, and reads do without
@@ -81,6 +106,12 @@ class Service:
     def view(self, as_of: str | None = None) -> Iterator[View]:
         with self.read() as store:
             yield View.open(store, as_of, self.clock.now())
+
+    def check_signing(self) -> None:
+        """Raises HaltedError if the restore guard has stopped the ledger."""
+        known = self.restore_guard.known()  # first, or the snapshot could be older than these
+        with self.read() as store:
+            self.restore_guard.check(store, known)
 
     def read_clock(self, store: Store) -> Reading:
         last = store.entry(store.size - 1).recorded

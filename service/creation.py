@@ -10,12 +10,12 @@ from pathlib import Path
 
 from medledger.ledger.clock import Clock
 from medledger.ledger.database import Database
-from medledger.ledger.keys import create_key, write_new
-from medledger.ledger.proofs.note import KEY_NAME
+from medledger.ledger.disk import write_new
+from medledger.ledger.keys import KeyFile
+from medledger.ledger.proofs.note import check_name
 from medledger.ledger.store import Store
 from medledger.schemas.events import RULES_VERSION
 from medledger.schemas.refusals import ConflictError, InvalidError
-from medledger.schemas.shapes import MAX_NAME_LENGTH
 from medledger.service.authorities import Choice
 from medledger.service.callers import SCHEDULER, Caller
 from medledger.service.core import Service
@@ -38,6 +38,9 @@ database = {database}
 
 [expiry]
 # interval = "1m"
+
+[scrub]
+# interval = "5m"  # each run rehashes the next 51,200 entries
 """
 
 
@@ -60,7 +63,7 @@ def create(folder: Folder, plan: Plan, clock: Clock) -> Service:
     with ExitStack() as undo:
         folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Made first, so that of two `init`s at once, one stops before it has anything to undo.
-        signer = create_key(folder.key, origin)
+        signer = KeyFile.create(folder.key, origin)
         undo.callback(_remove_new, folder, set(folder.path.iterdir()) - {folder.key})
         database = undo.enter_context(closing(Database(settings.database_url(folder))))
         _prepare(database)
@@ -69,7 +72,7 @@ def create(folder: Folder, plan: Plan, clock: Clock) -> Service:
             choice.install(folder, clock.now())
         write_new(folder.settings, text.encode(), secret=True)  # it may hold a password
         service = undo.enter_context(closing(Service(folder, settings, database, clock)))
-        service.run(Caller.system_user(), lambda writer: _begin(writer, service, plan))
+        service.run(Caller.system_user(), lambda writer: _begin(writer, plan))
         undo.pop_all()
     return service
 
@@ -78,10 +81,7 @@ def _check(folder: Folder, plan: Plan, origin: str) -> None:
     for path in folder.settings, folder.key:
         if path.exists():
             raise ConflictError(f"{folder.path} holds a ledger already: it has {path.name}")
-    fits = KEY_NAME.fullmatch(origin) and origin.isprintable() and len(origin) <= MAX_NAME_LENGTH
-    if not fits or "://" in origin:
-        example = "such as ledger.example.org/evidence"
-        raise InvalidError(f"must have no scheme, space or plus sign, {example}", field="origin")
+    check_name(origin, "origin")
     if not MINUTE <= plan.max_delay <= DAY:
         raise InvalidError("must be between 1 minute and 24 hours", field="max-delay")
 
@@ -95,10 +95,11 @@ def _prepare(database: Database) -> None:
             raise ConflictError(f"{database.url} holds a ledger already")
 
 
-def _begin(writer: Writer, service: Service, plan: Plan) -> None:
+def _begin(writer: Writer, plan: Plan) -> None:
+    key = writer.turn.head.signer.verifier
     created = {
-        "origin": service.key.name,
-        "verifier_key": str(service.key),
+        "origin": key.name,
+        "verifier_key": str(key),
         "anchoring": {"max_delay_seconds": plan.max_delay // SECOND},
         "rules_version": RULES_VERSION,
     }

@@ -7,7 +7,13 @@ from medledger.projections.retries import body_key, retry_key
 from medledger.schemas.canonical import Document, canonical_each, join_field, parse_json
 from medledger.schemas.decision import DECISION_SUBMISSION, INFERENCE_ENVELOPE
 from medledger.schemas.limits import MAX_BATCH, BodyGauge
-from medledger.schemas.refusals import ConflictError, InvalidError, RefusalError, TooLargeError
+from medledger.schemas.refusals import (
+    ConflictError,
+    GoneError,
+    InvalidError,
+    RefusalError,
+    TooLargeError,
+)
 from medledger.schemas.shapes import MAX_NAME_LENGTH
 from medledger.service.callers import Caller
 from medledger.service.review import Memory, Reviewed, findings_in
@@ -38,11 +44,14 @@ class DecisionBatch:
             first = writer.append(self._reviewed.drafts(writer))
             findings = findings_in(self._reviewed.payloads, first)
             return Recorded(first, True, self.count, {"findings": findings})
-        _, first, _, body = earlier
+        _, first, count, body = earlier
+        payloads = writer.payloads(range(first, first + count))
+        if any("erased" in payload for payload in payloads):
+            raise GoneError(f"this request was entry {first}, and has been erased")
         if body != body_key(self._sha256):
             reason = f"was used for another body, which is entry {first}"
             raise ConflictError(reason, field="Idempotency-Key")
-        findings = findings_in(writer.turn.payloads(range(first, first + self.count)), first)
+        findings = findings_in(payloads, first)
         return Recorded(first, False, self.count, {"findings": findings})
 
 

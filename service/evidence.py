@@ -28,7 +28,7 @@ def state(event_type: str, body: Any) -> Work:
         admitted = admission.admit(writer.present, stated)
         is_new = not isinstance(admitted, int)
         seq = admitted if isinstance(admitted, int) else writer.record(event_type, admitted)
-        (payload,) = writer.turn.payloads(range(seq, seq + 1))
+        (payload,) = writer.payloads(range(seq, seq + 1))
         details = {name: value for name, value in payload.items() if name != admission.under}
         if event_type.startswith("passport."):
             standing = passports.require_passport(

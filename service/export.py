@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,6 +11,7 @@ from medledger.audit.trust import Progress
 from medledger.ledger.proofs import ProofError, tiles
 from medledger.ledger.proofs.entry import payload_of
 from medledger.ledger.proofs.note import Checkpoint
+from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import ConflictError
 
 Files = Iterator[tuple[str, bytes]]
@@ -27,12 +29,22 @@ def write_bundle(
     progress: Progress = lambda *_: None,
     *,
     attachments: bool = False,
+    check: Callable[[], None] = lambda: None,
 ) -> None:
-    """The bundle appears whole or not at all. Only its owner can read it, as with the ledger."""
+    """`check` may refuse the bundle once all of it has been read."""
+
+    def files() -> Files:
+        yield from _files(checkpoint, read, progress, attachments)
+        check()
+
+    write_files(out, files())
+
+
+def write_files(out: Path, files: Files) -> None:
+    """They appear whole or not at all. Only their owner can read them, as with the ledger."""
     check_target(out)
     out = out.resolve()
     out.parent.mkdir(parents=True, exist_ok=True)
-    files = _files(checkpoint, read, progress, attachments)
     with TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
         draft = Path(scratch, "bundle")
         (_write_zip if out.suffix.lower() == ".zip" else _write_folder)(draft, files)
@@ -43,6 +55,7 @@ def _files(
     checkpoint: str, read: Callable[[str], bytes], progress: Progress, attachments: bool
 ) -> Files:
     size = Checkpoint.unverified(checkpoint).size
+    created: Document = {}
     folders = [tiles.ENTRIES, tiles.PAYLOADS, *[tiles.ENVELOPES] * attachments]
     yield "checkpoint", checkpoint.encode()
     for tile in tiles.tiles_in(tiles.hash_folder(0), size):
@@ -51,10 +64,17 @@ def _files(
         yield from zip(paths, contents, strict=True)
         yield tile.path, read(tile.path)
         yield from _anchors(tile.positions, *contents[:2])
+        with suppress(ProofError):  # a damaged entry 0 is exported for the verifier to name
+            created = created if tile.number else payload_of(contents[1].partition(b"\n")[0])
         progress("Exporting entries", tile.positions.stop, size)
     for level in tiles.hash_levels(size)[1:]:
         for tile in tiles.tiles_in(tiles.hash_folder(level), size):
             yield tile.path, read(tile.path)
+    if before := created.get("predecessor"):
+        earlier = _files(
+            before["surviving"], lambda path: read(tiles.PREDECESSOR + path), progress, attachments
+        )
+        yield from ((tiles.PREDECESSOR + path, data) for path, data in earlier)
 
 
 def _anchors(positions: range, entries: bytes, payloads: bytes) -> Files:

@@ -14,6 +14,9 @@ class Folder:
         self.builtin_authority = path / "local-tsa"
         self.builtin_root = self.builtin_authority / "root.pem"
         self.roots = path / "tsa-roots"
+        self.last_checkpoint = path / "last-checkpoint.json"
+        self.shown_checkpoint = path / "shown-checkpoint.json"
+        self.scrub_state = path / "scrub.json"
         self.scheduler_lock = path / "scheduler.lock"
 
     def is_empty(self) -> bool:

@@ -2,18 +2,25 @@
 
 from medledger.anchors.attempts import last_attempt
 from medledger.anchors.authority import Authority
+from medledger.anchors.cosignatures import last_word
+from medledger.ledger.proofs.note import Checkpoint, VerifierKey
 from medledger.ledger.store import Store
 from medledger.ledger.turn import Head
 from medledger.projections import passports, timeline
 from medledger.projections.timeline import Backlog
 from medledger.schemas.canonical import Document
+from medledger.schemas.refusals import HaltedError
 from medledger.service.core import Service
+from medledger.service.scrub import last_scrub
 from medledger.standards.instants import SECOND, Instant, format_instant, format_span
 
 
 def health(service: Service) -> Document:
+    halt = _halt(service)
+    scrubbed = last_scrub(service)
     with service.read() as store:
-        Head.load(store, service.key)
+        if not halt:
+            Head.load(store, service.keys)
         created = store.payload(0)
         now, objection = service.read_clock(store)
         backlogs = [
@@ -21,20 +28,38 @@ def health(service: Service) -> Document:
             for authority in service.authorities
         ]
         authorities = [_authority(store, *pair) for pair in backlogs]
-        problems = [f"appends are held: {objection}"] if objection else []
-        problems += [f"{a['name']}: {a['error']}" for a in authorities if a["error"]]
+        witnesses = [_witness(store, one.key) for one in service.witnesses]
+        problems = [halt] if halt else []
+        problems += [f"appends are held: {objection}"] if objection else []
+        problems += [f"damage: {found}" for found in list(scrubbed.get("damage", {}).values())[:20]]
+        problems += [f"{a['name']}: {a['error']}" for a in authorities + witnesses if a["error"]]
         waiting = _oldest_unanchored(store, backlogs)
         if waiting and now - waiting > created["anchoring"]["max_delay_seconds"] * SECOND // 2:
             problems.append(f"entries have waited {format_span(now - waiting)} for an anchor")
         return {
-            "status": "degraded" if problems else "ok",
+            "status": "halted" if halt else "degraded" if problems else "ok",
             "problems": problems,
-            "origin": service.key.name,
+            "origin": created["origin"],
             "size": store.size,
             "simulated": created.get("simulated", False),
             "authorities": authorities,
+            "witnesses": witnesses,
+            "last_scrub_utc": scrubbed.get("completed_utc"),
             "expiries_due": len(passports.expiries_due(store.connection, store.size, now)),
         }
+
+
+def _halt(service: Service) -> str | None:
+    try:
+        service.check_signing()
+    except HaltedError as error:
+        return str(error)
+    return None
+
+
+def _witness(store: Store, key: VerifierKey) -> Document:
+    note, error = last_word(store.connection, key)
+    return {"name": key.name, "size": note and Checkpoint.unverified(note).size, "error": error}
 
 
 def _authority(store: Store, authority: Authority, backlog: Backlog) -> Document:

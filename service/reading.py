@@ -3,16 +3,18 @@
 from dataclasses import replace
 
 from medledger.ledger.proofs import encode_b64
-from medledger.ledger.proofs.entry import Entry, payload_of
-from medledger.ledger.proofs.tiles import Tile
+from medledger.ledger.proofs.entry import ERASED, Entry
+from medledger.ledger.proofs.tiles import ENVELOPES, PREDECESSOR, Tile
 from medledger.ledger.proofs.tree import prove_consistency
 from medledger.ledger.store import Store
 from medledger.projections.decision_queries import DecisionFilter
+from medledger.projections.erasures import payload_or_stand_in
 from medledger.projections.view import View
 from medledger.schemas.canonical import Document
-from medledger.schemas.refusals import InvalidError, NotFoundError
+from medledger.schemas.refusals import GoneError, InvalidError, NotFoundError
 from medledger.service.callers import Caller
 from medledger.service.core import Service
+from medledger.service.exporting import note_read, note_tile_read
 from medledger.standards.roles import Permission, needed_to_read
 
 
@@ -26,9 +28,11 @@ def entry(service: Service, caller: Caller, seq: int, as_of: str | None) -> Docu
             raise NotFoundError(f"entry {seq} was not there yet")
         found = _readable(store, caller, seq)
         receipt = store.receipt(seq)
+        line = receipt["payload_line"].encode()
+        payload = payload_or_stand_in(store.connection, seq, line)
     return {
         "entry": found._asdict() | {"v": receipt["v"]},
-        "payload": payload_of(receipt["payload_line"].encode()),
+        **({"payload": None, "kept": payload} if line == ERASED else {"payload": payload}),
         "proof": receipt["proof"],
         "receipt": receipt,
     }
@@ -37,9 +41,13 @@ def entry(service: Service, caller: Caller, seq: int, as_of: str | None) -> Docu
 def envelope(service: Service, caller: Caller, seq: int) -> bytes:
     with service.read() as store:
         _readable(store, caller, seq)
-        if data := store.envelope(seq):
-            return data
-    raise NotFoundError(f"entry {seq} came with no envelope")
+        data = store.envelope(seq)
+    if not data:
+        raise NotFoundError(f"entry {seq} came with no envelope")
+    if data == ERASED:
+        raise GoneError(f"the envelope of entry {seq} has been erased")
+    note_read(service, caller, range(seq, seq + 1))
+    return data
 
 
 def consistency(service: Service, old_size: int, size: int | None = None) -> Document:
@@ -52,17 +60,30 @@ def consistency(service: Service, old_size: int, size: int | None = None) -> Doc
         return {"from": old_size, "size": size, "proof": proof, **newest}
 
 
-def bundle_file(service: Service, path: str) -> bytes:
-    """A tile at any width that the log has reached, so that an export can outlast new entries."""
-    tile = Tile.parse(path)
+def bundle_file(service: Service, path: str, reader: Caller | None = None) -> bytes:
+    """A tile at any width that the log has reached, so that an export can outlast new entries.
+
+    With a `reader`, a file of attachments is recorded as read.
+    """
+    *earlier, own = path.split(PREDECESSOR)
+    tile = Tile.parse(own)
     with service.read() as store:
-        if tile is None or tile.width > Tile.at(tile.folder, tile.number, store.size).width:
+        logs = store.logs()
+        zero, log = (
+            logs[-1 - len(earlier)] if len(earlier) < len(logs) and not any(earlier) else (0, None)
+        )
+        if not (log and tile) or tile.width > Tile.at(tile.folder, tile.number, log.size).width:
             raise NotFoundError("the log has no such tile")
-        return store.tile(tile)
+        data = log.tile(tile)
+    if reader and tile.folder == ENVELOPES:
+        note_tile_read(
+            service, reader, range(zero + tile.positions.start, zero + tile.positions.stop)
+        )
+    return data
 
 
 def _readable(store: Store, caller: Caller, seq: int) -> Entry:
-    if not 0 <= seq < store.size:
+    if not store.start <= seq < store.size:
         raise NotFoundError(f"the last entry is {store.size - 1}")
     found = store.entry(seq)
     caller.require(needed_to_read(found.type, own=found.actor == caller.actor))

@@ -5,47 +5,18 @@ repeat it. So one made from memory is kept only if no passport or policy has cha
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection
-
 from medledger.ledger.clock import Clock
 from medledger.ledger.events import Drafts
-from medledger.projections.documents import last_change
-from medledger.projections.passports import known_passports
-from medledger.projections.policies import known_policies
+from medledger.projections.reviewers import Known, last_change
 from medledger.schemas.canonical import Document
 from medledger.service.writer import Writer
 from medledger.standards.decision import CLOCK_LEAD, Reviewer, names_in
 from medledger.standards.findings import Finding
 from medledger.standards.instants import Instant
-from medledger.standards.moulds import Castings, Moulds
-
-_REVIEWERS_REMEMBERED = 2000
-
-
-@dataclass
-class Known:
-    version: int
-    reviewers: dict[tuple[Any, ...], Reviewer] = field(default_factory=dict)
-    moulds: Moulds = field(default_factory=Moulds)
-
-    def load(self, connection: Connection, names: tuple[Any, ...]) -> Reviewer:
-        if names not in self.reviewers:
-            passport_sha256, policy_sha256, passport_id, policy, version = names
-            passport = (
-                {"sha256": passport_sha256} if passport_sha256 else {"passport_id": passport_id}
-            )
-            named = (
-                {"sha256": policy_sha256} if policy_sha256 else {"name": policy, "version": version}
-            )
-            found = known_passports(connection, **passport), known_policies(connection, **named)
-            if len(self.reviewers) >= _REVIEWERS_REMEMBERED:
-                self.reviewers.clear()
-            self.reviewers[names] = Reviewer(names, *found)
-        return self.reviewers[names]
+from medledger.standards.moulds import Castings
 
 
 class Memory:

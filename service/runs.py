@@ -73,7 +73,7 @@ class Shipment:
             assert held is not None  # a chain has no gaps
             first = held.seq + 1 + position - held.positions.start
             count = min(stop, held.positions.stop) - position
-            for payload in writer.turn.payloads(range(first, first + count)):
+            for payload in writer.payloads(range(first, first + count)):
                 if entry_hash_of(payload) != run.hashes[position - run.positions.start].hex():
                     return position
                 position += 1

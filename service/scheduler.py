@@ -12,9 +12,12 @@ from medledger.schemas.refusals import RefusalError
 from medledger.service.anchoring import When, anchor, anchor_at, schedule_of
 from medledger.service.callers import SCHEDULER
 from medledger.service.core import Service
+from medledger.service.erasure import enforce_retention
 from medledger.service.expiry import expire
 from medledger.service.folder import Folder
 from medledger.service.hosts import note_silence
+from medledger.service.scrub import TILES_PER_RUN, scrub
+from medledger.service.witnessing import gather
 from medledger.standards.instants import SECOND
 
 _log = logging.getLogger(__name__)
@@ -29,6 +32,9 @@ def running(service: Service) -> Iterator[None]:
     jobs = [(partial(expire, service, SCHEDULER), service.settings.expiry.interval)]
     silence = partial(note_silence, service, SCHEDULER, service.clock.now())
     jobs.append((silence, service.settings.expiry.interval))
+    jobs.append((partial(enforce_retention, service, SCHEDULER), service.settings.expiry.interval))
+    jobs.append((partial(scrub, service, TILES_PER_RUN), service.settings.scrub.interval))
+    jobs.append((partial(gather, service), service.settings.anchoring.urgent))
     for authority in service.authorities:
         jobs.append((partial(anchor_at, service, SCHEDULER, authority, When.DUE), look_every))
     # Left to itself, APScheduler skips a late run, and waits a whole interval after a start.
@@ -51,7 +57,7 @@ def running(service: Service) -> Iterator[None]:
 
 def anchor_on_parting(service: Service) -> list[Document]:
     """Anchor a local command's news unless a server will. Returns the authorities still to ask."""
-    if _is_running(service.folder):
+    if is_running(service.folder):
         return []
     try:
         results = anchor(service, SCHEDULER, When.PARTING)["anchors"]
@@ -60,7 +66,7 @@ def anchor_on_parting(service: Service) -> list[Document]:
     return [result for result in results if result["outcome"] not in ("anchored", "not needed")]
 
 
-def _is_running(folder: Folder) -> bool:
+def is_running(folder: Folder) -> bool:
     with folder.scheduler_lock.open("ab") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -3,11 +3,21 @@
 import tomllib
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 from sqlalchemy import URL
 
 from medledger.ledger.database import parse_url
+from medledger.ledger.proofs import ProofError
+from medledger.ledger.proofs.note import COSIGNER, VerifierKey
 from medledger.schemas.refusals import InvalidError, NotFoundError
 from medledger.service.folder import Folder
 from medledger.standards.instants import DAY, MINUTE, SECOND, parse_span
@@ -37,6 +47,19 @@ class AuthoritySettings(_Section):
     roots: str
 
 
+class WitnessSettings(_Section):
+    url: str = Field(pattern=r"^https?://\S+$")
+    key: str
+
+    @field_validator("key")
+    @classmethod
+    def _is_a_cosigners(cls, text: str) -> str:
+        try:
+            return str(VerifierKey.parse(text, COSIGNER))
+        except ProofError as error:
+            raise ValueError(str(error)) from None
+
+
 class AnchoringSettings(_Section):
     interval: Span = 15 * MINUTE
     urgent: Span = MINUTE
@@ -46,6 +69,10 @@ class AnchoringSettings(_Section):
 
 class ExpirySettings(_Section):
     interval: Span = MINUTE
+
+
+class ScrubSettings(_Section):
+    interval: Span = 5 * MINUTE
 
 
 class Settings(BaseSettings):
@@ -58,6 +85,8 @@ class Settings(BaseSettings):
     queue_limit: int = Field(default=50_000, gt=0)
     anchoring: AnchoringSettings = AnchoringSettings()
     expiry: ExpirySettings = ExpirySettings()
+    scrub: ScrubSettings = ScrubSettings()
+    witnesses: list[WitnessSettings] = []
     authorities: list[AuthoritySettings] = Field(min_length=1)
 
     @classmethod

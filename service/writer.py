@@ -9,6 +9,7 @@ from medledger.ledger.events import Drafts
 from medledger.ledger.turn import Turn
 from medledger.projections import access
 from medledger.projections.admission.present import Present
+from medledger.projections.erasures import payload_or_stand_in
 from medledger.projections.projector import Projections
 from medledger.schemas.canonical import Document
 from medledger.service.callers import Caller, require_live
@@ -47,8 +48,19 @@ class Writer:
     def present(self) -> Present:
         turn = self.turn
         return Present(
-            self.connection, turn.size, turn.now, self.actor, self.caller.role, turn.entry_hash
+            self.connection,
+            turn.size,
+            turn.now,
+            self.actor,
+            self.caller.role,
+            turn.entry_bytes,
+            turn.store.start,
         )
+
+    def payloads(self, span: range) -> list[Document]:
+        """Each erased one gives way to what its erasure kept."""
+        lines = zip(span, self.turn.lines(span), strict=True)
+        return [payload_or_stand_in(self.connection, seq, line) for seq, line in lines]
 
     def append(self, drafts: Drafts) -> int:
         """Returns the position of the first. A new operator's name follows its first events."""

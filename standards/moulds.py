@@ -27,7 +27,7 @@ _ATTACHMENT = b'{"attachment":"'
 _MOULDS_REMEMBERED = 2000
 _LARGEST_SHAPE = 8192
 _is_digest = re.compile(rb"[0-9a-f]{64}").fullmatch
-_needs_no_escape = re.compile(rb"[-+.:0-9TZ]+").fullmatch
+_needs_no_escape = re.compile(rb"[-+.:0-9TZ]{1,40}").fullmatch
 
 
 class Mould:

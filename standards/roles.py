@@ -13,6 +13,7 @@ class Permission(StrEnum):
     PUBLISH_POLICIES = "publish policies"
     GOVERN = "withdraw passports or their grounds, publish versions, or declare interests"
     REGISTER_TASKS = "register tasks, seal generations or retract results"
+    ERASE = "erase payloads or attachments"
     ANCHOR = "anchor the log"
     EXPIRE = "expire passports, or note silent hosts"
     READ_EVALUATIONS = "read evaluations"
@@ -38,9 +39,9 @@ PERMISSIONS: dict[str, set[Permission]] = {
         _P.READ_OWN_DECISIONS,
         _P.READ_ENVELOPES,
     },
-    "board": {_P.GOVERN, _P.REGISTER_TASKS, _P.PUBLISH_POLICIES, *_HISTORY},
+    "board": {_P.GOVERN, _P.ERASE, _P.REGISTER_TASKS, _P.PUBLISH_POLICIES, *_HISTORY},
     "auditor": {_P.EXPORT, _P.READ_ENVELOPES, *_HISTORY},
-    "scheduler": {_P.ANCHOR, _P.EXPIRE},
+    "scheduler": {_P.ANCHOR, _P.EXPIRE, _P.ERASE},
 }
 
 # What it takes to append each type of event. An authority's word on the clock comes with an anchor.
@@ -49,6 +50,8 @@ TO_APPEND: dict[str, Permission] = {
     "operator.enrolled": _P.ADMINISTER,
     "token.granted": _P.ADMINISTER,
     "token.revoked": _P.ADMINISTER,
+    "token.confirmed": _P.ADMINISTER,
+    "key.rotated": _P.ADMINISTER,
     "issuer.registered": _P.ADMINISTER,
     "issuer.retired": _P.GOVERN,
     "issuer.compromised": _P.GOVERN,
@@ -77,6 +80,14 @@ TO_APPEND: dict[str, Permission] = {
     "host.forked": _P.RECORD_DECISIONS,
     "host.missed": _P.EXPIRE,
     "host.retired": _P.ADMINISTER,
+    "erasure.requested": _P.GOVERN,
+    "erasure.approved": _P.GOVERN,
+    "payload.erased": _P.ERASE,
+    "attachment.erased": _P.ERASE,
+    "attachment.read": _P.READ_ENVELOPES,
+    "hold.placed": _P.GOVERN,
+    "hold.released": _P.GOVERN,
+    "log.exported": _P.EXPORT,
     "anchor.recorded": _P.ANCHOR,
     "clock.confirmed": _P.ANCHOR,
     "clock.corrected": _P.ANCHOR,

@@ -43,6 +43,19 @@ def revoke_token(
         emit(answer, as_json, lambda _: views.recorded(answer, f"Revoked {name_or_id}"))
 
 
+@token.command("confirm")
+def confirm_token(
+    name_or_id: Annotated[str, Argument(help="One token's id, or a name for all its tokens.")],
+    data: Data = HERE,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Enable tokens again after a recovery, once you know that they were not revoked."""
+    with connect(data, url) as client:
+        answer = client.post("/v1/tokens/confirm", {"name_or_id": name_or_id})
+        emit(answer, as_json, lambda _: views.recorded(answer, f"Confirmed {name_or_id}"))
+
+
 @token.command("list")
 def list_tokens(
     as_of: AsOf = None, data: Data = HERE, url: Url = None, as_json: Json = False

@@ -6,12 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option, Typer
 
 from medledger.api.cli import views
-from medledger.api.cli.client import Client, connect
-from medledger.api.cli.options import HERE, Data, Json, Roots, Url
-from medledger.api.cli.output import emit, progress_bar, say, show
+from medledger.api.cli.options import Json, Roots
+from medledger.api.cli.output import emit, progress_bar, show
 from medledger.ledger.clock import Clock
 from medledger.runtime.link import read_verifier_key
-from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError, RefusalError
 from medledger.standards.instants import format_instant, parse_span, require_instant
 
@@ -19,34 +17,6 @@ if TYPE_CHECKING:
     from medledger.anchors.token import Certificate
 
 timestamp = Typer(help="Single RFC 3161 timestamps.", no_args_is_help=True)
-
-
-def export(
-    out: Annotated[Path, Argument(help="A new folder, or a name that ends in .zip.")],
-    attachments: Annotated[
-        bool, Option("--attachments", help="Add inference envelopes, which may hold patient data.")
-    ] = False,
-    data: Data = HERE,
-    url: Url = None,
-    as_json: Json = False,
-) -> None:
-    """Anchor any news, then write the whole log as a bundle that verifies offline."""
-    with connect(data, url, anchor_on_exit=False) as client:
-        written = write_export(client, out, attachments=attachments)
-    emit(written, as_json, lambda _: show(f"Exported {written['size']:,} entries to {out}."))
-
-
-def write_export(client: Client, out: Path, *, attachments: bool) -> Document:
-    from medledger.service.export import check_target, write_bundle
-
-    check_target(out)
-    begun = client.post("/v1/exports")
-    for result, line in zip(begun["anchors"], views.anchors(begun), strict=True):
-        if result["outcome"] in ("failed", "offline"):
-            say(f"Exporting without a fresh anchor from {line}")
-    with progress_bar() as progress:
-        write_bundle(out, begun["checkpoint"], client.read_file, progress, attachments=attachments)
-    return {"path": str(out), **begun}
 
 
 def verify(

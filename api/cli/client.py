@@ -69,10 +69,13 @@ def _given(query: Document) -> Document:
 
 
 @contextmanager
-def connect(data: Path, url: str | None, *, anchor_on_exit: bool = True) -> Iterator[Client]:
+def connect(
+    data: Path, url: str | None, *, anchor_on_exit: bool = True, by_token: bool = False
+) -> Iterator[Client]:
+    """A local command acts as its system user, unless it must go `by_token`."""
     with ExitStack() as stack:
         if url:
-            yield Client(stack.enter_context(_remote(url)))
+            yield Client(stack.enter_context(remote(url)))
             return
         import httpx
 
@@ -84,8 +87,11 @@ def connect(data: Path, url: str | None, *, anchor_on_exit: bool = True) -> Iter
         service = stack.enter_context(closing(Service.open(Folder(data))))
         if anchor_on_exit:
             stack.callback(anchor_before_leaving, service)
-        transport = InProcess(service, Caller.system_user())
-        client = Client(httpx.Client(transport=transport, base_url="http://ledger"))
+        transport = InProcess(service, None if by_token else Caller.system_user())
+        headers = _bearer() if by_token else {}
+        client = Client(
+            httpx.Client(transport=transport, base_url="http://ledger", headers=headers)
+        )
         client.read_file = partial(bundle_file, service)
         yield client
 
@@ -103,13 +109,17 @@ def anchor_before_leaving(service: "Service") -> None:
         say(f"Not yet timestamped by {waiting['authority']} ({cause}): run `medledger anchor`.")
 
 
-def _remote(url: str) -> "httpx.Client":
-    import httpx
-
+def _bearer() -> dict[str, str]:
     token = os.environ.get("MEDLEDGER_TOKEN", "").strip()
     if not (token.isascii() and token.isprintable()):
         raise InvalidError("does not hold a token", field="MEDLEDGER_TOKEN")
-    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    return {"Authorization": f"Bearer {token}"} if token else {}
+
+
+def remote(url: str) -> "httpx.Client":
+    import httpx
+
+    headers = _bearer()
     try:
         if not 0 < (httpx.URL(url).port or 80) < 65_536:
             raise httpx.InvalidURL("the port is out of range")

@@ -11,8 +11,8 @@ from typing import Annotated
 from typer import Exit, Option
 
 from medledger.api.cli import result_views, views
-from medledger.api.cli.auditing import write_export
 from medledger.api.cli.client import connect
+from medledger.api.cli.exporting import write_export
 from medledger.api.cli.options import Json
 from medledger.api.cli.output import emit, progress_bar, show
 from medledger.schemas.canonical import Document

@@ -192,7 +192,7 @@ def attest(
     as_json: Json = True,
 ) -> None:
     """As a data holder, offline: print a result record with your signed attestation."""
-    from medledger.runtime.disk import read_document
+    from medledger.ledger.disk import read_document
     from medledger.runtime.keys import read_key
     from medledger.schemas.evaluation import RESULT_RECORD
     from medledger.standards.medeval import tasks

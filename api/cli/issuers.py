@@ -30,7 +30,7 @@ def keygen(
 
     from nacl.signing import SigningKey
 
-    from medledger.ledger.keys import write_new
+    from medledger.ledger.disk import write_new
     from medledger.runtime.keys import public_key
 
     key = SigningKey.generate()

@@ -41,7 +41,7 @@ def issue(
     """Build a passport from a model's results on the ledger, sign it, and record it."""
     from medledger.api.cli.declarations import read_declaration
     from medledger.audit.passports import proven_evidence
-    from medledger.ledger.keys import write_new
+    from medledger.ledger.disk import write_new
     from medledger.ledger.proofs.note import VerifierKey
     from medledger.runtime.keys import public_key, read_key
     from medledger.standards import issuing
@@ -86,7 +86,7 @@ def verify(
 ) -> None:
     """Check a passport offline. Exits 0 (verified), 1 (failed) or 2 (could not establish)."""
     from medledger.audit.passports import PassportReport
-    from medledger.runtime.disk import read_document
+    from medledger.ledger.disk import read_document
     from medledger.standards.passport import parse_public_key
 
     report = PassportReport()

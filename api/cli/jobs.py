@@ -95,6 +95,10 @@ def _show_expired(answer: Document) -> None:
         show(f"{verb} {about} from {views.time(due['effective_utc'])}: {due['reason']}")
     if not answer["passports"]:
         show("No passport is due.")
+    for first, last in answer.get("erased", ()):
+        show(
+            f"Erased the attachments of entries {first} to {last}, which are past their retention."
+        )
 
 
 def _show_rebuilt(answer: Document) -> None:

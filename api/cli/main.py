@@ -8,7 +8,10 @@ from typer import Typer
 from medledger.api.cli import (
     access,
     auditing,
+    custody,
     demo,
+    erasure,
+    exporting,
     governance,
     hosts,
     importing,
@@ -36,7 +39,8 @@ _COMMANDS: list[Callable[..., None]] = [
     *(demo.demo, setup.init, setup.serve, queries.status, importing.import_files),
     *(results.leaderboard, results.report_card, queries.decisions, passports.exposure),
     *(queries.findings, queries.log, queries.entry, queries.schema),
-    *(jobs.anchor, jobs.expire, jobs.rebuild, auditing.export, auditing.verify),
+    *(jobs.anchor, jobs.expire, jobs.rebuild, custody.scrub, custody.recover),
+    *(exporting.export, auditing.verify, custody.witness),
 ]
 for command in _COMMANDS:
     app.command(command.__name__.removesuffix("_files").replace("_", "-"))(command)
@@ -53,6 +57,9 @@ for name, group in {
     "host": hosts.host,
     "runtime": runtime.runtime,
     "authority": setup.authority,
+    "key": custody.key,
+    "erase": erasure.erase,
+    "hold": erasure.hold,
     "clock": jobs.clock,
     "timestamp": auditing.timestamp,
 }.items():

@@ -12,7 +12,7 @@ from medledger.api.cli.client import Client, connect
 from medledger.api.cli.options import HERE, AsOf, Data, Digest, Json, Reason, Url, complete
 from medledger.api.cli.output import emit
 from medledger.api.cli.results import result_digest
-from medledger.runtime.disk import read_document
+from medledger.ledger.disk import read_document
 from medledger.schemas.canonical import digest_of
 from medledger.schemas.refusals import InvalidError
 
@@ -75,7 +75,7 @@ def show(
 ) -> None:
     """One passport's status, and its history."""
     with connect(data, url) as client:
-        answer = client.get(f"/v1/passports/{_complete(client, sha256)}", as_of=as_of)
+        answer = client.get(f"/v1/passports/{passport_digest(client, sha256)}", as_of=as_of)
     emit(answer, as_json, views.passport)
 
 
@@ -84,7 +84,7 @@ def _changing(verb: str) -> Callable[..., None]:
         sha256: Digest, reason: Reason, data: Data = HERE, url: Url = None, as_json: Json = False
     ) -> None:
         with connect(data, url) as client:
-            path = f"/v1/passports/{_complete(client, sha256)}/{verb}"
+            path = f"/v1/passports/{passport_digest(client, sha256)}/{verb}"
             answer = client.post(path, {"reason": reason})
             emit(answer, as_json, lambda _: views.recorded(answer, f"It is {answer['status']}"))
 
@@ -107,7 +107,7 @@ def exposure(
 ) -> None:
     """Which hosts relied on a passport, a result or an issuer's key, also once it was withdrawn."""
     with connect(data, url) as client:
-        passport = passport and _complete(client, passport)
+        passport = passport and passport_digest(client, passport)
         evaluation = evaluation and result_digest(client, evaluation)
         answer = client.get(
             "/v1/exposure",
@@ -119,7 +119,7 @@ def exposure(
     emit(answer, as_json, views.exposure)
 
 
-def _complete(client: Client, digits: str) -> str:
+def passport_digest(client: Client, digits: str) -> str:
     def known() -> list[str]:
         return [one["sha256"] for one in client.get_all("/v1/passports", "passports")["passports"]]
 

@@ -38,7 +38,7 @@ def evaluate(
 ) -> None:
     """Print the Decision for one inference or one purchase. Nothing is logged."""
     from medledger import runtime as library
-    from medledger.runtime.disk import read_document
+    from medledger.ledger.disk import read_document
     from medledger.schemas.decision import INFERENCE_ENVELOPE
 
     rules, evidence, fields = (
@@ -106,6 +106,15 @@ def ship(
     emit({"lines": count}, as_json, lambda _: show(f"Shipped {count:,} lines."))
 
 
+@runtime.command()
+def head(log_dir: LogDir, as_json: Json = True) -> None:
+    """Print, for an auditor's `--host-head`, how far the ledger has given receipts."""
+    from medledger.runtime.link import last_seen
+    from medledger.runtime.shipper import shipped_heads
+
+    show_json({"chains": shipped_heads(log_dir), **last_seen(log_dir)})
+
+
 @runtime.command("rotate-key")
 def rotate_key(
     key_file: Annotated[Path, Argument(exists=True, help="Such as LOG_DIR/host.key.")],
@@ -161,8 +170,8 @@ def serve(
 
 
 def _validate(path: Path) -> Document:
+    from medledger.ledger.disk import read_document
     from medledger.runtime import validate_policy
-    from medledger.runtime.disk import read_document
 
     try:
         return {"file": str(path), "valid": True, "warnings": validate_policy(read_document(path))}

@@ -14,6 +14,8 @@ from typer import Argument, Option
 from medledger.api.cli.client import anchor_before_leaving
 from medledger.api.cli.options import HERE, Data, Json, Roots
 from medledger.api.cli.output import emit, say, show
+from medledger.ledger.proofs.note import COSIGNER
+from medledger.runtime.link import read_verifier_key
 from medledger.schemas.canonical import Document
 from medledger.service.folder import Folder
 from medledger.standards.instants import parse_span
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
     from medledger.service.authorities import Choice
     from medledger.service.creation import Plan
 
-authority = typer.Typer(help="Timestamp authorities.", no_args_is_help=True)
+authority = typer.Typer(help="Timestamp authorities and witnesses.", no_args_is_help=True)
 
 _AUTHORITY = "local, digicert, sectigo, freetsa, sigstore, offline, or a URL."
 
@@ -108,6 +110,24 @@ def add_authority(
     added = {"name": choice.name, "roots": str(data / choice.roots_file)}
     line = f"Added {choice.name}, with its root in {added['roots']}. Restart `serve` to use it."
     emit(added, as_json, lambda _: show(line))
+
+
+@authority.command("add-witness")
+def add_witness(
+    url: Annotated[str, Argument(help="What stands before /add-checkpoint.")],
+    key: Annotated[str, Option(metavar="VKEY", help="The witness's key, or a file that holds it.")],
+    data: Data = HERE,
+    as_json: Json = False,
+) -> None:
+    """Have a witness cosign a local ledger's checkpoints."""
+    from medledger.service import authorities
+
+    authorities.add_witness(Folder(data), url, parsed := read_verifier_key(key, "--key", COSIGNER))
+    emit(
+        {"name": parsed.name},
+        as_json,
+        lambda _: show(f"Added {parsed.name}. Restart `serve` to use it."),
+    )
 
 
 def require_free(host: str, port: int) -> None:

@@ -129,8 +129,11 @@ def policies(answer: Document) -> None:
 
 
 def anchors(answer: Document) -> list[str]:
-    """A line for each authority."""
-    return [f"{authority(anchor)}: {_anchor_outcome(anchor)}" for anchor in answer["anchors"]]
+    """A line for each authority, then for each witness."""
+    lines = [f"{authority(anchor)}: {_anchor_outcome(anchor)}" for anchor in answer["anchors"]]
+    return lines + [
+        f"{one['witness']}: {one['error'] or 'cosigned'}" for one in answer.get("witnesses", ())
+    ]
 
 
 def health(answer: Document) -> None:

@@ -17,6 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from medledger.api.http import (
     decisions,
+    erasure,
     governance,
     hosts,
     imports,
@@ -52,7 +53,17 @@ def create_app(service: Service, operator: Caller | None = None) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},
     )
     app.state.service, app.state.operator = service, operator
-    for module in decisions, results, imports, passports, governance, hosts, log, operations:
+    for module in (
+        decisions,
+        results,
+        imports,
+        passports,
+        governance,
+        erasure,
+        hosts,
+        log,
+        operations,
+    ):
         app.include_router(module.router)
     app.get("/", include_in_schema=False)(lambda: RedirectResponse("docs"))
     for kind in RefusalError, RequestValidationError, HTTPException, Exception:

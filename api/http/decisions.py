@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
 from medledger.api.http.appends import Appender
@@ -85,7 +85,7 @@ def counts(caller: Reader, ledger: Ledger, query: Annotated[Counting, Query()]) 
 def envelope(
     caller: Annotated[Caller, allowed(Permission.READ_ENVELOPES)],
     ledger: Ledger,
-    seq: Annotated[int, Path(ge=0)],
+    seq: int,
 ) -> Response:
-    """The exact bytes of a decision's inference envelope, which may hold clinical data."""
+    """The exact bytes of an inference envelope. It may hold clinical data, so this is an event."""
     return Response(reading.envelope(ledger, caller, seq), media_type="application/json")

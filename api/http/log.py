@@ -2,15 +2,18 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Query, Request, Response
-from pydantic import field_validator
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import Field, field_validator
 
-from medledger.api.http.requests import BEARER, AsOf, Ledger, Paged, allowed, caller_of
+from medledger.anchors.cosignatures import witnessed
+from medledger.api.http.openapi import takes
+from medledger.api.http.requests import BEARER, AsOf, Body, Ledger, Paged, allowed, caller_of
 from medledger.api.http.responses import as_json
 from medledger.projections import timeline
+from medledger.schemas import requests
 from medledger.schemas.catalogue import schema_named
 from medledger.schemas.events import EVENTS
-from medledger.service import anchoring, reading
+from medledger.service import disclosure, exporting, reading, witnessing
 from medledger.service.callers import Caller
 from medledger.service.health import health
 from medledger.standards.roles import Permission
@@ -31,6 +34,14 @@ class Entries(Paged):
         if name is not None and name not in EVENTS:
             raise ValueError(f"must be one of {', '.join(EVENTS)}")
         return name
+
+
+class Scope(Paged):
+    passport: str | None = Field(None, pattern="^[0-9a-fA-F]{64}$")
+    model: str | None = None
+    host: str | None = None
+    since: str | None = Field(None, description="By when an entry was recorded; included")
+    until: str | None = Field(None, description="Not included")
 
 
 @router.get("/checkpoint", response_class=Response)
@@ -62,7 +73,7 @@ def entries(ledger: Ledger, query: Annotated[Entries, Query()]) -> Response:
 def entry(
     caller: Annotated[Caller, _ANY_READER],
     ledger: Ledger,
-    seq: Annotated[int, Path(ge=0)],
+    seq: int,
     query: Annotated[AsOf, Query()],
 ) -> Response:
     """An entry, its payload and its proof, if the caller's role may read entries of its type."""
@@ -90,10 +101,31 @@ def anchors(ledger: Ledger, query: Annotated[Paged, Query()]) -> Response:
         return as_json(timeline.list_anchors(view, query.page))
 
 
-@router.post("/v1/exports")
-def begin_export(caller: Annotated[Caller, _EXPORT], ledger: Ledger) -> Response:
-    """Anchor any news, and answer with the checkpoint whose files make the bundle."""
-    return as_json(anchoring.anchor_for_export(ledger, caller))
+@router.post("/v1/exports", **takes(requests.EXPORT.shape))
+def begin_export(caller: Annotated[Caller, _EXPORT], ledger: Ledger, body: Body) -> Response:
+    """Record an export, anchor any news, and answer with the bundle's checkpoint."""
+    return as_json(exporting.begin_export(ledger, caller, body))
+
+
+@router.get("/v1/receipts", dependencies=[_EXPORT])
+def receipts(ledger: Ledger, query: Annotated[Scope, Query()]) -> Response:
+    """Receipts for one passport, model, host or period, each with the anchor that dates it."""
+    scope = query.model_dump(exclude=set(Paged.model_fields), exclude_none=True)
+    with ledger.view(query.as_of) as view:
+        return as_json(disclosure.receipts(view, query.page, scope))
+
+
+@router.get("/v1/checkpoints/witnessed")
+def witnessed_checkpoints(ledger: Ledger) -> Response:
+    """The newest checkpoints that witnesses cosigned. No token is needed."""
+    with ledger.read() as store:
+        return as_json({"checkpoints": witnessed(store.connection)})
+
+
+@router.post("/v1/checkpoints/seen", dependencies=[_ANY_READER], **takes(requests.SEEN.shape))
+def show_checkpoint(ledger: Ledger, body: Body) -> Response:
+    """Show a checkpoint that you hold. If the log has lost it, the ledger stops signing."""
+    return as_json(witnessing.heed(ledger, body))
 
 
 @router.get("/tile/{path:path}", dependencies=[BEARER], response_class=Response)
@@ -111,9 +143,16 @@ def payloads(ledger: Ledger, path: str) -> Response:
     return _file(reading.bundle_file(ledger, f"payloads/{path}"), "no-store")
 
 
-@router.get("/attachments/{path:path}", dependencies=[_EXPORT], response_class=Response)
-def attachments(ledger: Ledger, path: str) -> Response:
-    return _file(reading.bundle_file(ledger, f"attachments/{path}"), "no-store")
+@router.get("/attachments/{path:path}", response_class=Response)
+def attachments(caller: Annotated[Caller, _EXPORT], ledger: Ledger, path: str) -> Response:
+    """The read is an event, unless it is part of the caller's export."""
+    return _file(reading.bundle_file(ledger, f"attachments/{path}", caller), "no-store")
+
+
+@router.get("/predecessor/{path:path}", response_class=Response)
+def predecessor(caller: Annotated[Caller, _EXPORT], ledger: Ledger, path: str) -> Response:
+    """The same files, of the log that this one was recovered from."""
+    return _file(reading.bundle_file(ledger, f"predecessor/{path}", caller), "no-store")
 
 
 def _file(data: bytes, cache: str) -> Response:

@@ -10,7 +10,7 @@ from medledger.api.http.responses import as_json, as_recorded
 from medledger.projections import access as holders
 from medledger.projections import rebuild
 from medledger.schemas import requests
-from medledger.service import access, anchoring, clock, expiry
+from medledger.service import access, anchoring, clock, erasure, expiry, handover, scrub, witnessing
 from medledger.service.anchoring import When
 from medledger.service.callers import Caller
 from medledger.standards.roles import Permission
@@ -30,6 +30,24 @@ def grant_token(caller: Admin, ledger: Ledger, body: Body) -> Response:
 def revoke_tokens(caller: Admin, ledger: Ledger, body: Body) -> Response:
     """Revoke one token by its id, or every token of a name."""
     return as_recorded(ledger.record(caller, access.revoke_tokens(body)))
+
+
+@router.post("/tokens/confirm", **records(requests.TOKEN_CONFIRMATION.shape))
+def confirm_tokens(caller: Admin, ledger: Ledger, body: Body) -> Response:
+    """Enable again, after a recovery, one token by its id or every token of a name."""
+    return as_recorded(ledger.record(caller, access.confirm_tokens(body)))
+
+
+@router.post("/key/rotate", status_code=201)
+def rotate_key(caller: Admin, ledger: Ledger) -> Response:
+    """Replace the log's key. Each request makes a new one."""
+    return as_recorded(handover.rotate(ledger, caller))
+
+
+@router.post("/jobs/scrub")
+def scrub_log(_: Admin, ledger: Ledger) -> Response:
+    """Rehash every stored byte of the log."""
+    return as_json(scrub.scrub(ledger))
 
 
 @router.get("/whoami")
@@ -65,9 +83,8 @@ def confirm_clock(caller: Admin, ledger: Ledger, body: Body) -> Response:
 def anchor(caller: Anchorer, ledger: Ledger, body: Body) -> Response:
     """Anchor the head at each authority that has not stamped the latest news."""
     requests.ANCHOR_JOB.check(body)
-    return as_json(
-        anchoring.anchor(ledger, caller, When.FORCED if body.get("force") else When.ASKED)
-    )
+    answer = anchoring.anchor(ledger, caller, When.FORCED if body.get("force") else When.ASKED)
+    return as_json(answer | witnessing.gather(ledger))
 
 
 @router.post("/anchors/request")
@@ -86,7 +103,10 @@ def expire(
     caller: Annotated[Caller, allowed(Permission.EXPIRE)], ledger: Ledger, body: Body
 ) -> Response:
     requests.EXPIRY_JOB.check(body)
-    return as_json(expiry.expire(ledger, caller, dry_run=body.get("dry_run", False)))
+    answer = expiry.expire(ledger, caller, dry_run=body.get("dry_run", False))
+    return as_json(
+        answer if answer["dry_run"] else answer | erasure.enforce_retention(ledger, caller)
+    )
 
 
 @router.post("/jobs/rebuild", **takes(requests.REBUILD_JOB.shape))

@@ -7,14 +7,13 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field
 
 from medledger.api.http.bodies import read_body
+from medledger.ledger.store import FAR
 from medledger.projections.view import Page
 from medledger.schemas.canonical import parse_json
 from medledger.schemas.refusals import UnauthenticatedError
 from medledger.service.callers import Caller
 from medledger.service.core import Service
 from medledger.standards.roles import Permission
-
-MAX_POSITION = 2**62
 
 # Here for the OpenAPI document; `bearer_of` reads the header.
 BEARER = Depends(HTTPBearer(auto_error=False))
@@ -28,7 +27,9 @@ async def service_of(request: Request) -> Service:
 def bearer_of(request: Request) -> str:
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not secret.strip():
-        raise UnauthenticatedError("send a token, as `Authorization: Bearer <token>`")
+        raise UnauthenticatedError(
+            "send a token: as `Authorization: Bearer`, or in MEDLEDGER_TOKEN"
+        )
     return secret.strip()
 
 
@@ -74,7 +75,7 @@ class AsOf(BaseModel):
 
 
 class Paged(AsOf):
-    cursor: int = Field(-1, ge=-1, le=MAX_POSITION, description="A page's `next_cursor`")
+    cursor: int = Field(-FAR, ge=-FAR, le=FAR, description="A page's `next_cursor`")
     limit: int = Field(100, ge=1, le=1000)
 
     @property

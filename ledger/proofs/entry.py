@@ -82,6 +82,11 @@ def payload_lines(texts: Sequence[bytes]) -> list[bytes]:
     return list(map(b" ".join, zip(salts.split(), texts, strict=True)))
 
 
+def attachment_in(line: bytes) -> bytes | None:
+    """The hex digest that a payload line names. `attachment` sorts first among any members."""
+    return line[48:112] if line.startswith(b'{"attachment":"', _SALT_DIGITS + 1) else None
+
+
 def payload_of(line: bytes) -> Document:
     try:
         payload = orjson.loads(line[_SALT_DIGITS + 1 :])

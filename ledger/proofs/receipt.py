@@ -3,10 +3,11 @@
 import re
 from binascii import b2a_base64
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from medledger.ledger.proofs import ProofError, decode_b64
 from medledger.ledger.proofs.entry import ERASED, FORMAT_VERSION, Entry
+from medledger.ledger.proofs.keyring import Keyring
 from medledger.ledger.proofs.note import Checkpoint, VerifierKey
 from medledger.ledger.proofs.tree import check_inclusion, leaf_hash
 
@@ -22,25 +23,39 @@ class Receipt(TypedDict):
     entry: str
     payload_line: str
     proof: str
+    rotations: NotRequired[list[str]]
+    anchor: NotRequired[str]
 
 
 def make_receipt(
-    seq: int, entry: bytes, line: bytes, path: Sequence[bytes], checkpoint: str
+    seq: int,
+    entry: bytes,
+    line: bytes,
+    path: Sequence[bytes],
+    checkpoint: str,
+    rotations: list[str],
 ) -> Receipt:
     hashes = b"".join(map(b2a_base64, path)).decode()
-    return {
+    receipt: Receipt = {
         "v": FORMAT_VERSION,
         "entry": entry.decode(),
         "payload_line": line.decode(),
         "proof": f"{_HEADER}index {seq}\n{hashes}\n{checkpoint}",
     }
+    if rotations:
+        receipt["rotations"] = rotations
+    return receipt
+
+
+def checkpoint_in(receipt: Receipt) -> str:
+    return receipt["proof"].partition("\n\n")[2]
 
 
 def check_receipt(receipt: Receipt, key: VerifierKey) -> tuple[Entry, Checkpoint]:
     """The leaf is derived from the receipt's own entry, so another entry's proof cannot pass."""
     if not (match := _PROOF.fullmatch(receipt["proof"])):
         raise ProofError("the proof is not a tlog-proof")
-    checkpoint = Checkpoint.open(match[3], key)
+    checkpoint = Keyring(key, receipt.get("rotations", ())).open(match[3])
     data, line = receipt["entry"].encode(), receipt["payload_line"].encode()
     entry = Entry.parse(data)
     if entry.seq != int(match[1]):

@@ -13,6 +13,8 @@ TILE_WIDTH = 1 << TILE_HEIGHT
 ENTRIES = "tile/entries"
 PAYLOADS = "payloads"
 ENVELOPES = "attachments/envelopes"
+# The folder of the log that a bundle's own was recovered from.
+PREDECESSOR = "predecessor/"
 
 _PATH = re.compile(
     rf"(tile/[0-7]|{ENTRIES}|{PAYLOADS}|{ENVELOPES})/((?:x\d{{3}}/){{0,5}}\d{{3}})"

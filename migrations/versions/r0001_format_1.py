@@ -50,8 +50,8 @@ def _create_log() -> None:
     for name in _ERASABLE:
         op.create_table(name, _position("first_seq"), *_required(lines=_BYTES, erasures=sa.Integer))
     op.create_table("tree_nodes", _position("id"), *_required(hash=_BYTES))
-    op.create_table("head", _position("id"), *_required(checkpoint=_TEXT))
-    op.execute("INSERT INTO head VALUES (0, '')")
+    op.create_table("head", _position("base"), *_required(checkpoint=_TEXT, rotations=_TEXT))
+    op.execute("INSERT INTO head VALUES (0, '', '[]')")
 
 
 def _guard_sqlite() -> None:
@@ -107,6 +107,7 @@ def _create_access() -> None:
     )
     op.create_index("ix_tokens_sha256", "tokens", ["sha256"], unique=True)
     op.create_table("revocations", *_key(token_id=_TEXT), *_required(seq=_BIG))
+    op.create_table("confirmations", _position("seq"), *_required(token_id=_TEXT))
     op.create_table("issuers", *_key(public_key_b64=_TEXT), *_required(name=_BYTES, seq=_BIG))
 
 
@@ -170,6 +171,7 @@ def _create_decisions() -> None:
     op.create_table(
         "decisions", _position("seq"), *_required(kind=_BIG, ts=_BIG, envelope_tag=_BIG)
     )
+    op.create_table("erasures", _position("target"), *_required(seq=_BIG, kept=_BYTES))
     op.create_table("envelope_tags", _position("block"), *_required(tags=_BYTES))
     op.create_table(
         "decision_totals",
@@ -233,3 +235,4 @@ def _create_anchoring() -> None:
     op.create_table(
         "anchor_requests", *_key(digest=_BYTES), *_required(checkpoint=_TEXT, nonce=_BIG)
     )
+    op.create_table("cosignatures", *_key(witness=_TEXT), *_optional(note=_TEXT, error=_TEXT))

@@ -1,6 +1,7 @@
 """Passports, the board's word on them, and the keys that sign them."""
 
 from medledger.ledger.proofs import encode_b64
+from medledger.ledger.proofs.tree import leaf_hash
 from medledger.projections import access, passport_evidence, passports
 from medledger.projections.admission.present import Admitted, Present
 from medledger.projections.facts import Fact
@@ -103,7 +104,7 @@ def _check_head(
     if audit is None:
         return "not_checked", []
     size = int(audit["ledger_entries"])
-    head = present.entry_hash(size - 1).hex() if 0 < size <= present.size else None
+    head = leaf_hash(present.entry_bytes(size - 1)).hex() if 0 < size <= present.size else None
     if head == audit["ledger_head"].removeprefix("sha256:").lower():
         return "confirmed", []
     cites_ours = not {check["sha256"] for check in evidence}.isdisjoint(

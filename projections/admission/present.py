@@ -18,7 +18,8 @@ class Present(NamedTuple):
     now: Instant
     actor: str
     role: str
-    entry_hash: Callable[[int], bytes]
+    entry_bytes: Callable[[int], bytes]
+    start: int = 0
 
     def facts(self, event_type: str, about: str | None = None) -> list[Fact]:
         return facts(self.connection, self.size, event_type, about=about)

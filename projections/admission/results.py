@@ -7,7 +7,7 @@ from medledger.projections.admission.present import Admitted, Present
 from medledger.projections.facts import Fact
 from medledger.projections.tables import events
 from medledger.schemas.canonical import Document, digest_of
-from medledger.schemas.refusals import ConflictError, ForbiddenError, NotFoundError
+from medledger.schemas.refusals import ConflictError, ForbiddenError, GoneError, NotFoundError
 from medledger.standards.instants import require_instant
 from medledger.standards.medeval import tasks
 from medledger.standards.medeval.heldout import check_shape, score_result
@@ -32,6 +32,8 @@ def evaluation(present: Present, stated: Document) -> Admitted:
     if known := evaluations.find_result(
         present.connection, present.size, sha256 := digest_of(record)
     ):
+        if known.labels["erased"]:
+            raise GoneError(f"this record was entry {known.seq}, and has been erased")
         return known.seq
     require_instant(record["timestamp"], "timestamp")
     registered = present.latest("task.registered", record["task"])

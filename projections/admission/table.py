@@ -3,10 +3,12 @@
 from functools import partial
 from typing import NamedTuple
 
-from medledger.projections.admission import passports, results, versions
+from medledger.projections.admission import erasure, passports, results, versions
 from medledger.projections.admission.present import Admit
 from medledger.schemas import governance
+from medledger.schemas.erasure import APPROVAL, HOLD, RELEASE, REQUEST
 from medledger.schemas.evaluation import RESULT_RECORD
+from medledger.schemas.events import EVENTS
 from medledger.schemas.passport import PASSPORT
 from medledger.schemas.validation import Schema
 
@@ -30,6 +32,12 @@ ADMISSIONS = {
     "generation.sealed": Admission(governance.GENERATION, results.sealing),
     "generation.retired": Admission(governance.RETIREMENT, results.retirement),
     "heldout.scored": Admission(governance.HELDOUT_RESULT, results.heldout_result, "result"),
+    "erasure.requested": Admission(REQUEST, erasure.request),
+    "erasure.approved": Admission(APPROVAL, erasure.approval),
+    "payload.erased": Admission(EVENTS["payload.erased"], erasure.payload_erasure),
+    "attachment.erased": Admission(EVENTS["attachment.erased"], erasure.attachment_erasure),
+    "hold.placed": Admission(HOLD, erasure.hold),
+    "hold.released": Admission(RELEASE, erasure.release),
     "passport.issued": Admission(PASSPORT, passports.passport, "passport"),
     **{
         name: Admission(governance.WITHDRAWAL, partial(passports.change, name))

@@ -50,8 +50,12 @@ def version_of(spec_version: str) -> str:
     return f"{int(match[1])}.{int(match[2])}" if match else spec_version
 
 
+def is_version(text: str) -> bool:
+    return bool(re.fullmatch(r"[0-9]{1,4}\.[0-9]{1,4}", text))
+
+
 def require_version(text: str, field: str) -> str:
-    if not re.fullmatch(r"[0-9]{1,4}\.[0-9]{1,4}", version := version_of(text)):
+    if not is_version(version := version_of(text)):
         raise InvalidError("must be a major and a minor number, such as v1.0", field=field)
     return version
 

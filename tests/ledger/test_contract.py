@@ -115,8 +115,8 @@ def test_one_payload_can_be_erased_and_every_proof_still_holds(ledger):
     with ledger.service.database.write() as connection:
         store = Store(connection)
         before = store.lines(tables.payloads, range(store.size))
-        store.erase(tables.payloads, seq)
-        store.erase(tables.envelopes, seq)
+        store.erase(tables.payloads, range(seq, seq + 1))
+        store.erase(tables.envelopes, range(seq, seq + 1))
     with ledger.service.read() as store:
         assert store.lines(tables.payloads, range(store.size)) == [
             *before[:seq],

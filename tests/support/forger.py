@@ -6,7 +6,7 @@ from medledger.anchors import builtin
 from medledger.anchors.authority import Question
 from medledger.ledger.clock import SimulatedClock
 from medledger.ledger.events import Drafts
-from medledger.ledger.keys import load_key
+from medledger.ledger.keys import KeyFile
 from medledger.ledger.proofs import encode_b64, tiles
 from medledger.ledger.proofs.entry import NO_PREVIOUS, chain_entries
 from medledger.ledger.proofs.note import Checkpoint
@@ -18,7 +18,7 @@ from medledger.standards.instants import format_instant
 class Forger:
     def __init__(self, ledger):
         self._folder = ledger.folder
-        self._signer = load_key(ledger.folder.key)
+        self._signer = KeyFile(ledger.folder.key).signers[0]
         self.entries, self.lines = [], []
 
     def add(self, event_type, payload, when, **overrides):

@@ -17,6 +17,7 @@ from medledger.audit.trust import Trust
 from medledger.audit.verify import verify
 from medledger.ledger.clock import SimulatedClock
 from medledger.ledger.proofs import encode_b64
+from medledger.projections.replay import replay
 from medledger.service import access, evidence, reading
 from medledger.service.anchoring import When, anchor
 from medledger.service.callers import Caller
@@ -124,7 +125,7 @@ class Ledger:
 
     def events(self, event_type=None):
         with self.service.read() as store:
-            found = [event for tile in store.replay() for run in tile for event in run]
+            found = [event for tile in replay(store) for run in tile for event in run]
         return [event for event in found if event_type in (None, event.type)]
 
     def export(self, name=None, **options):

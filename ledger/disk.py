@@ -37,14 +37,19 @@ def locked(path: Path) -> Iterator[None]:
         yield
 
 
+def write_new(path: Path, data: bytes, *, secret: bool = False) -> None:
+    """Create a file, durably and never over another. A secret is private from its first byte."""
+    with open(path, "xb", opener=private if secret else None) as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
 def save(path: Path, data: bytes, *, may_lag: bool = False) -> None:
     """After a crash: the new content, or if it `may_lag`, perhaps the old. Never a mix."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
-        with open(draft, "xb", opener=private) as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+        write_new(draft, data, secret=True)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -1,0 +1,106 @@
+"""The restore guard: nothing is signed on a tree that lacks a checkpoint which was signed before.
+
+A restored backup is a valid log, only shorter, and to append to it forks the ledger. So the last
+checkpoint is kept in a file beside the database, as is any that a host or a witness shows.
+"""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import orjson
+
+from medledger.ledger import disk
+from medledger.ledger.proofs import ProofError
+from medledger.ledger.proofs.keyring import count_recoveries, open_handover
+from medledger.ledger.proofs.note import Checkpoint
+from medledger.ledger.proofs.tree import root_at
+from medledger.ledger.store import Store
+from medledger.schemas.refusals import HaltedError
+
+
+class Signed(NamedTuple):
+    checkpoint: str
+    rotations: list[str]
+
+    @property
+    def order(self) -> tuple[int, int]:
+        return count_recoveries(self.rotations), Checkpoint.unverified(self.checkpoint).size
+
+
+class RestoreGuard:
+    def __init__(self, last: Path, shown: Path) -> None:
+        self._last, self._shown = last, shown
+        self._own: Signed | None = None
+
+    def note(self, signed: Signed) -> None:
+        """After its commit. It is not synced: a file that lags can only miss a restore."""
+        self._own = signed
+        with suppress(OSError):  # the commit stands, and its receipts must go out
+            descriptor = os.open(self._last, os.O_RDWR | os.O_CREAT, 0o600)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                held = os.read(descriptor, 1 << 20)
+                if (newest := _parse(held)) is None or newest.order < signed.order:
+                    os.pwrite(descriptor, orjson.dumps(signed._asdict()).ljust(len(held)), 0)
+            finally:
+                os.close(descriptor)
+
+    def show(self, store: Store, signed: Signed) -> None:
+        """Halt for good, in every process, unless the log holds this validly signed checkpoint."""
+        if not contains(store, signed.checkpoint):
+            with disk.locked(self._shown.with_suffix(".lock")):
+                lost = [one for one in _read(self._shown) if not contains(store, one.checkpoint)]
+                highest = max([*lost, signed], key=lambda one: one.order)
+                disk.save_state(self._shown, highest._asdict())
+            self.check(store)
+
+    def was_shown_any(self) -> bool:
+        return self._shown.exists()
+
+    def lost(self, store: Store, known: list[Signed] | None = None) -> Signed | None:
+        """The highest checkpoint that the log lacks. Pass `known` if the store is a snapshot."""
+        known = self.known() if known is None else known
+        lacking = [one for one in known if not contains(store, one.checkpoint)]
+        return max(lacking, key=lambda one: one.order, default=None)
+
+    def known(self) -> list[Signed]:
+        """Whoever signed the newest of our own had checked the earlier ones."""
+        own = sorted([*filter(None, [self._own]), *_read(self._last)], key=lambda one: one.order)
+        return [*own[-1:], *_read(self._shown)]
+
+    def check(self, store: Store, known: list[Signed] | None = None) -> None:
+        if lost := self.lost(store, known):
+            raise HaltedError(
+                f"the database holds {store.size:,} entries, and lacks the checkpoint of"
+                f" {lost.order[1]:,} that this ledger signed. It was probably restored from a"
+                " backup, and to go on would fork the log. Put the newer database back, or run"
+                " `medledger recover`"
+            )
+
+
+def contains(store: Store, note: str) -> bool:
+    """What a recovery gave up is settled, and no longer counts."""
+    if note == store.checkpoint:
+        return True
+    signed, handovers = Checkpoint.unverified(note), map(open_handover, store.rotations)
+    if any(one.is_recovery and one.old.name == signed.origin for one in handovers):
+        return True
+    return signed.size <= store.size and root_at(signed.size, store.nodes) == signed.root
+
+
+def _read(path: Path) -> Iterator[Signed]:
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        yield from filter(None, [_parse(file.read())])
+
+
+def _parse(data: bytes) -> Signed | None:
+    with suppress(ValueError, TypeError, ProofError):
+        signed = Signed(**orjson.loads(data))
+        Checkpoint.unverified(signed.checkpoint)
+        return signed
+    return None

@@ -1,0 +1,61 @@
+"""The stored log as events: every log of it in order, with what stands in for erased payloads."""
+
+from collections.abc import Iterator
+
+from medledger.ledger import tables
+from medledger.ledger.events import Run
+from medledger.ledger.proofs import tiles
+from medledger.ledger.proofs.entry import ERASED, payload_of
+from medledger.ledger.store import Store
+from medledger.schemas.canonical import Document
+from medledger.schemas.refusals import DamagedError
+
+# Those whose payloads name positions.
+_POINTING = ("erasure.", "payload.", "attachment.", "hold.")
+
+
+def replay(store: Store) -> Iterator[list[Run]]:
+    """Every event, a tile at a time. Raises on anything that the heads do not sign."""
+    stand_ins: dict[int, Document] | None = None
+    for zero, log in store.logs():
+        for tile in tiles.tiles_in(tiles.ENTRIES, log.size):
+            runs, alike = [], None
+            for seq, (entry, line) in enumerate(log.checked(tile), zero + tile.positions.start):
+                if alike != (alike := (entry.type, entry.actor, entry.recorded_utc)):
+                    payloads: list[Document] = []
+                    runs.append(Run(seq, entry.type, entry.actor, entry.recorded, payloads))
+                if line != ERASED:
+                    payloads.append(
+                        shifted(entry.type, payload_of(line), zero) if zero else payload_of(line)
+                    )
+                    continue
+                stand_ins = _stand_ins(store) if stand_ins is None else stand_ins
+                if seq not in stand_ins:
+                    raise DamagedError(
+                        f"the payload of entry {seq} is gone, with no event to say so"
+                    )
+                payloads.append(stand_ins[seq])
+            yield runs
+
+
+def shifted(event_type: str, payload: Document, zero: int) -> Document:
+    """A payload of the log whose entry 0 stands at `zero`, with the positions that it names."""
+    if not event_type.startswith(_POINTING):
+        return payload
+    moved = {name: payload[name] + zero for name in ("request", "target") if name in payload}
+    spans = [[first + zero, last + zero] for first, last in payload.get("spans", ())]
+    return payload | moved | ({"spans": spans} if spans else {})
+
+
+def _stand_ins(store: Store) -> dict[int, Document]:
+    """An erasure comes after what it erases, so this looks ahead. The replay checks it later."""
+    found = {}
+    for zero, log in store.logs():
+        for tile in tiles.tiles_in(tiles.ENTRIES, log.size):
+            for seq, entry in enumerate(
+                log.lines(tables.entries, tile.positions), tile.positions.start
+            ):
+                if b'"type":"payload.erased"' in entry:
+                    erasure = log.payload(seq)
+                    found[erasure["target"] + zero] = erasure["kept"]
+    return found

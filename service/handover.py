@@ -1,0 +1,106 @@
+"""Replacing the log's key; and continuing, under a new origin, a log that has lost entries."""
+
+import secrets
+from contextlib import suppress
+
+from medledger.ledger import disk
+from medledger.ledger.clock import Reading
+from medledger.ledger.proofs.keyring import Keyring, hand_over, open_handover, recovery_digest
+from medledger.ledger.proofs.note import Checkpoint, Signer, VerifierKey, check_name
+from medledger.ledger.proofs.tree import leaf_hash
+from medledger.ledger.restore_guard import Signed
+from medledger.ledger.store import Store
+from medledger.ledger.turn import Head, Turn
+from medledger.projections.projector import Projections
+from medledger.projections.rebuild import project_all
+from medledger.schemas import requests
+from medledger.schemas.canonical import Document
+from medledger.schemas.events import RULES_VERSION
+from medledger.schemas.refusals import ConflictError, HaltedError
+from medledger.service.callers import Caller
+from medledger.service.core import Service
+from medledger.service.scheduler import is_running
+from medledger.service.witnessing import heed
+from medledger.service.writer import Recorded, Writer
+
+
+def rotate(service: Service, caller: Caller) -> Document:
+    def work(writer: Writer) -> Recorded:
+        turn, old = writer.turn, writer.turn.head.signer
+        turn.clock.require()
+        new = service.keys.add(old.verifier.name)
+        note = hand_over(old, new, turn.size, leaf_hash(turn.entry_bytes(turn.size - 1)).hex())
+        seq = writer.record("key.rotated", {"handover": note})
+        turn.hand_over(new, note)
+        return Recorded(seq, details={"verifier_key": str(new.verifier)})
+
+    answer = service.record(caller, work)
+    _drop_old_keys(service)
+    return answer
+
+
+def recover(
+    service: Service, caller: Caller, origin: str | None, reason: str, shown: Document | None
+) -> Document:
+    """One transaction. `shown` is a checkpoint that someone else holds, if the guard knows none."""
+    requests.REASONED.check({"reason": reason})
+    if is_running(service.folder):
+        raise ConflictError("stop `medledger serve` first")
+    if shown:
+        with suppress(HaltedError):
+            heed(service, shown)
+    with service.database.write() as connection:
+        store = Store(connection)
+        lost = service.restore_guard.lost(store)
+        if lost is None:
+            advice = "If someone holds a later one, give it with --checkpoint"
+            raise ConflictError(f"the database holds every checkpoint that is known here. {advice}")
+        old, notes = _last_key(service, store, lost)
+        origin = (
+            origin
+            or f"{old.verifier.name.partition('/recovered-')[0]}/recovered-{secrets.token_hex(4)}"
+        )
+        check_name(origin, "origin")
+        if origin in {key.name for key in Keyring(old.verifier, notes).keys}:
+            raise ConflictError("has been this ledger's before: name a new one", field="origin")
+        Keyring(old.verifier, notes).open(surviving := store.checkpoint)
+        created, new = store.payload(0), service.keys.add(origin)
+        notes.append(hand_over(old, new, store.size, recovery_digest(surviving, lost.checkpoint)))
+        now = max(service.clock.now(), store.entry(store.size - 1).recorded)
+        project_all(successor := store.begin_successor(), connection)
+        (projections := Projections()).begin(connection)
+        turn = Turn(successor, Head(new, notes), projections, Reading(now, None))
+        predecessor = {
+            "surviving": surviving,
+            "highest": lost.checkpoint,
+            "rotations": notes,
+            "reason": reason,
+        }
+        created |= {"origin": origin, "verifier_key": str(new.verifier), "predecessor": predecessor}
+        Writer(turn, caller).record("ledger.created", created | {"rules_version": RULES_VERSION})
+        turn.seal()
+    service.restore_guard.note(Signed(turn.head.checkpoint, notes))
+    disk.save(service.folder.verifier_key, f"{new.verifier}\n".encode())
+    _drop_old_keys(service)
+    service.has_written = True
+    sizes = {"surviving": store.size, "highest": Checkpoint.unverified(lost.checkpoint).size}
+    return {"origin": origin, "verifier_key": str(new.verifier), **sizes}
+
+
+def _last_key(service: Service, store: Store, lost: Signed) -> tuple[Signer, list[str]]:
+    """The newest key that is still here, with the handovers that lead to it. Some may be lost."""
+    for notes in lost.rotations, store.rotations:
+        for count in range(len(notes), len(store.rotations) - 1, -1):
+            last = (
+                open_handover(notes[count - 1]).new
+                if count
+                else VerifierKey.parse(store.payload(0)["verifier_key"])
+            )
+            for signer in (one for one in service.keys.signers if one.verifier == last):
+                return signer, notes[:count]
+    raise ConflictError(f"{service.folder.key} does not hold this ledger's key")
+
+
+def _drop_old_keys(service: Service) -> None:
+    with service.database.write() as connection:
+        service.keys.keep_only(service.keys.signer_of(Store(connection).checkpoint))
