@@ -108,4 +108,5 @@ def proven_evidence(dossier: Document, model_id: str, key: VerifierKey) -> Evide
     rederived += sum(one["score_micro"] is not None for one in heldout)
     entry_hash = leaf_hash(dossier["head"]["entry"].encode())
     audit = audit_block(str(key), head.size, entry_hash, len(records) + len(heldout), rederived)
-    return Evidence(records, heldout, audit)
+    rows = {one["task"]: item["row"] for one, item in zip(records, dossier["results"], strict=True)}
+    return Evidence(records, heldout, audit, rows)

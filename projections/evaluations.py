@@ -92,13 +92,16 @@ def assessment_of(
 ) -> Assessment:
     """A record is held to its task as that stood when both were first on the ledger."""
     registered = facts(connection, size, "task.registered", about=record["task"])
-    then = [fact for fact in registered if before is None or fact.seq < before.seq] or registered[
-        :1
-    ]
+    then = [fact for fact in registered if before is None or fact.seq < before.seq]
+    task = (then or registered[:1])[-1].payload if registered else None
+    if task:  # a run may truly call a task clean that has been published since
+        run = require_instant(record["timestamp"], "timestamp")
+        stood = [fact for fact in then if fact.recorded <= run][-1:] or registered
+        task = task | {"contamination_status": stood[0].payload["contamination_status"]}
     published = governance.weightings(connection, size)
     if before and is_placed(before.assessment):
         published = [one for one in published if one.name == before.assessment["weighting"]]
-    return assess(record, then[-1].payload if then else None, published)
+    return assess(record, task, published)
 
 
 def results(connection: Connection, size: int, *wanted: ColumnElement[bool]) -> list[Result]:

@@ -9,9 +9,10 @@ from medledger.ledger.events import Event
 from medledger.projections.evaluations import retractions
 from medledger.projections.facts import Fact, facts, latest_each
 from medledger.projections.governance import interest_labels
-from medledger.projections.tables import heldout_results
+from medledger.projections.tables import events, heldout_results
 from medledger.projections.view import Page, View
 from medledger.schemas.canonical import Document
+from medledger.standards.instants import format_instant, require_instant
 from medledger.standards.medeval.boards import ranked
 
 
@@ -23,7 +24,8 @@ def on_scored(connection: Connection, event: Event) -> None:
 
 def attempts(connection: Connection, size: int, **named: str) -> list[Any]:
     """By `sha256`, `generation` or `model_id`, in the order of the log."""
-    query = select(heldout_results).filter_by(**named).where(heldout_results.c.seq < size)
+    query = select(heldout_results, events.c.recorded).filter_by(**named)
+    query = query.join(events, events.c.seq == heldout_results.c.seq).where(events.c.seq < size)
     return list(connection.execute(query.order_by(heldout_results.c.seq)))
 
 
@@ -50,8 +52,9 @@ def list_generations(view: View, page: Page, generation: str | None = None) -> D
 
 def _row(own: list[Any], retracted: dict[str, Fact]) -> Document:
     history = [_attempt(attempt, retracted.get(attempt.sha256)) for attempt in own]
-    latest = max(history, key=lambda attempt: (not attempt["retracted"], attempt["seq"]))
-    return {"model_id": own[0].model_id, **latest, "attempts": len(history), "history": history}
+    latest = max(history, key=lambda one: (not one["retracted"], one["run_utc"], one["seq"]))
+    counts = {"attempts": len(history), "attempts_retracted": sum(h["retracted"] for h in history)}
+    return {"model_id": own[0].model_id, **latest, **counts, "history": history}
 
 
 def _attempt(attempt: Any, retraction: Fact | None) -> Document:
@@ -61,6 +64,8 @@ def _attempt(attempt: Any, retraction: Fact | None) -> Document:
     return {
         **{name: payload[name] for name in ("score_micro", "attempt", "findings", "sha256")},
         "seq": attempt.seq,
+        # Capped, or an attempt dated in the future could never be replaced.
+        "run_utc": format_instant(min(require_instant(result["timestamp"], ""), attempt.recorded)),
         "retracted": retraction is not None,
         "simulated": result.get("simulated", False),
         "not_ranked_because": bars + [found["detail"] for found in payload["findings"]],

@@ -58,11 +58,12 @@ class Boards:
         ]
 
     def of_class(self, modality_class: str) -> list[Document]:
-        """Over those of its tasks on which any model has a result under the weighting."""
+        """Over those of its tasks on which any model has a result that is not retracted."""
         tasks = [n for n, task in self.tasks.items() if task["modality_class"] == modality_class]
         by_weighting = defaultdict(list)
         for board in self.of_tasks(tasks):
-            by_weighting[board["weighting"]].append(board)
+            if any(row["runs_retracted"] < row["runs"] for row in board["rows"]):
+                by_weighting[board["weighting"]].append(board)
         return [_class_board(boards) for weighting, boards in by_weighting.items() if weighting]
 
     def _task_board(self, runs: list[Result], weighting: str | None, version: str) -> Document:

@@ -16,8 +16,9 @@ from medledger.projections.timeline import add_findings
 from medledger.projections.view import Query, newest_row
 from medledger.schemas.canonical import Document
 from medledger.standards.findings import Finding, finding
-from medledger.standards.instants import parse_instant
-from medledger.standards.passport_rules import differences
+from medledger.standards.instants import Instant, parse_instant
+from medledger.standards.passport import validity
+from medledger.standards.passport_rules import differences, differences_in
 
 _MOST_SHOWN = 3
 
@@ -36,7 +37,10 @@ def compare(
     for entry in computed["heldout"]["entries"] if computed["heldout"] else ():
         if isinstance(entry, dict) and isinstance(name := entry.get("generation"), str):
             own = heldout.attempts(connection, size, generation=name, model_id=model_id)
-            compared.append(_heldout(entry, own))
+            compared.append(_heldout(entry, own, validity(passport)[0]))
+    compared += _hidden(passport, [one for one in held if one.sha256 in sources])
+    if computed["cross_site"] is not None:
+        compared.append(({"block": "cross_site", **_outcome(None, [])}, [], True))
     findings = []
     for check, differing, is_sound in compared:
         about = check.get("task") or f"generation {check.get('generation')}"
@@ -126,25 +130,40 @@ def _evaluation(
         return {"task": item["task"], **_outcome(erased, []), "outcome": "erased"}, [], True
     differing, result = min(tried, key=lambda pair: len(pair[0]))
     return (
-        {"task": item["task"], **_outcome(result, differing)},
+        {"task": item["task"], **_outcome(result, differing)}
+        | {"ranked": not result.assessment["not_ranked_because"]},
         differing,
         not result.assessment["findings"],
     )
 
 
-def _heldout(entry: Document, own: list[Any]) -> tuple[Document, list[str], bool]:
+def _hidden(passport: Document, cited: list[Result]) -> list[tuple[Document, list[str], bool]]:
+    listed = {item["task"] for item in passport["computed"]["evaluations"]}
+    differing = ["its sources cite this result, and its evaluations leave it out"]
+    return [
+        ({"task": one.task, **_outcome(one, differing)}, differing, True)
+        for one in cited
+        if one.model_id == passport["subject"]["model_id"]
+        and not (one.task in listed or one.labels["error"])
+    ]
+
+
+def _heldout(entry: Document, own: list[Any], issued: Instant) -> tuple[Document, list[str], bool]:
     cited = [attempt for attempt in own if attempt.sha256 == entry.get("sha256")]
     alike = [
         attempt for attempt in own if attempt.payload["score_micro"] == entry.get("score_micro")
     ]
-    if not own or "score_micro" not in entry:
+    if not own or "score_micro" not in entry or ("sha256" in entry and not cited):
         return {"generation": entry["generation"], **_outcome(None, [])}, [], True
     attempt = (cited or alike or own)[-1]
-    differing = [
-        f"{name} is {entry[name]!r:.80} in the passport, and {attempt.payload[name]} on the ledger"
-        for name in ("score_micro", "attempt")
-        if entry.get(name, attempt.payload[name]) != attempt.payload[name]
-    ]
+    made = sum(one.recorded < issued for one in own)
+    # An attempt may come between the issuer's reading and its signature, so a count can lag by one.
+    count = entry.get("attempts")
+    is_fair = isinstance(count, int) and max(made - 1, attempt.payload["attempt"]) <= count
+    held = {name: attempt.payload[name] for name in ("score_micro", "attempt")}
+    held["attempts"] = count if is_fair else max(made, attempt.payload["attempt"])
+    stated = {name: value for name, value in entry.items() if cited or name in held}
+    differing = list(differences_in(stated, held, ""))
     check = {"generation": entry["generation"], **_outcome(attempt, differing)}
     return check, differing, not attempt.payload["findings"]
 

@@ -4,7 +4,7 @@ from sqlalchemy import Connection, insert, select
 
 from medledger.ledger.events import Event
 from medledger.projections import passport_evidence
-from medledger.projections.documents import keep_document
+from medledger.projections.documents import document, keep_document
 from medledger.projections.facts import latest
 from medledger.projections.passports import Standing, standings
 from medledger.projections.tables import events, passports
@@ -41,10 +41,10 @@ def on_issued(connection: Connection, event: Event) -> None:
     if expiry > event.recorded and (lost := _lost_ground(connection, event)):
         status, reason = Status.EXPIRED, lost
     else:
-        status, reason = _first_status(connection, seniority, earlier)
+        status, reason = _first_status(connection, event, seniority, earlier)
     _change(connection, event.seq, event, status, event.recorded, reason)
     for other in earlier:
-        if other.seniority < seniority and other.status(event.recorded) in LIVE:
+        if other.seniority <= seniority and other.status(event.recorded) in LIVE:
             reason = f"re-issued at entry {event.seq}"
             _change(connection, other.seq, event, Status.SUPERSEDED, event.recorded, reason)
 
@@ -115,14 +115,20 @@ def _lost_ground(connection: Connection, event: Event) -> str | None:
 
 
 def _first_status(
-    connection: Connection, seniority: Instant, earlier: list[Standing]
+    connection: Connection, event: Event, seniority: Instant, earlier: list[Standing]
 ) -> tuple[Status, str]:
-    newest = max(earlier, key=lambda other: (other.seniority, other.seq), default=None)
+    # A forgery that is dated ahead must not keep out its replacement.
+    rivals = [
+        other
+        for other in earlier
+        if other.recorded_status != Status.REVOKED or other.seniority <= event.recorded
+    ]
+    newest = max(rivals, key=lambda other: (other.seniority, other.seq), default=None)
     if newest and newest.seniority > seniority:
         return Status.SUPERSEDED, f"a later issue stands at entry {newest.seq}"
     last_word = connection.scalar(
         select(changes.c.status)
-        .where(changes.c.passport.in_([other.seq for other in earlier]))
+        .where(changes.c.passport.in_([one.seq for one in earlier + _kin(connection, event)]))
         .where(changes.c.event.in_(_BOARD_EVENTS))
         .order_by(changes.c.seq.desc())
         .limit(1)
@@ -130,6 +136,20 @@ def _first_status(
     if last_word in (Status.SUSPENDED, Status.REVOKED):
         return Status.SUSPENDED, f"an earlier issue was {last_word}; the board must reinstate this"
     return Status.ACTIVE, "issued"
+
+
+def _kin(connection: Connection, event: Event) -> list[Standing]:
+    """The issuer's passports of the same code under another id, as a choice of tasks can give."""
+    new = event.payload["passport"]
+    own = passports.c.issuer == event.payload["issuer"]
+    return [
+        other
+        for other in standings(
+            connection, event.seq, own, passports.c.model_id == new["subject"]["model_id"]
+        )
+        if other.passport_id != rules.passport_id(new)
+        and rules.share_code(new, document(connection, other.sha256))
+    ]
 
 
 def _change(

@@ -11,6 +11,7 @@ from medledger.projections.view import EVERYTHING, View
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import NotFoundError
 from medledger.standards.medeval.dimensions import counted_groups, perturbations
+from medledger.standards.medeval.records import may_hold_records
 from medledger.standards.medeval.weights import RETENTIONS
 
 
@@ -18,7 +19,8 @@ def evaluation_state(view: View, sha256: str) -> Document:
     if (result := find_result(view.connection, view.size, sha256)) is None:
         raise NotFoundError(f"the ledger holds no result record {sha256}")
     (described,) = with_history(view, [result])
-    return view.answer(**described, record=document(view.connection, sha256))
+    record = None if may_hold_records(described) else document(view.connection, sha256)
+    return view.answer(**described, record=record)
 
 
 def report_card(view: View, model_id: str) -> Document:
@@ -51,7 +53,7 @@ def report_card(view: View, model_id: str) -> Document:
 
 def _task_card(view: View, board: Document, row: Document, task: Document | None) -> Document:
     record = document(view.connection, row["sha256"])
-    dimensions = {} if row["error"] else record["dimensions"]
+    dimensions = {} if row["error"] or may_hold_records(row) else record["dimensions"]
     classes = (task or record).get("n_classes", 0)
     measured = [
         one

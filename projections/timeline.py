@@ -11,8 +11,8 @@ from medledger.ledger.events import Event
 from medledger.ledger.proofs.entry import Entry
 from medledger.ledger.proofs.note import Checkpoint
 from medledger.projections.access import actor_names
-from medledger.projections.tables import actors, anchors, decisions, events, findings
-from medledger.projections.view import Page, View
+from medledger.projections.tables import actors, anchors, assessments, decisions, events, findings
+from medledger.projections.view import Page, View, newest_row
 from medledger.schemas.canonical import Document
 from medledger.schemas.events import EVENTS
 from medledger.standards.findings import Finding
@@ -103,7 +103,12 @@ def list_findings(view: View, page: Page) -> Document:
 
     def describe(row: Any) -> Document:
         about = {"seq": row.seq, "type": row.type, "actor_name": row.name}
-        return about | {"recorded_utc": format_instant(row.recorded), "findings": row.found}
+        # Weights that are published later can explain a result.
+        newest = select(assessments.c.assessment).where(newest_row(assessments, row.seq, view.size))
+        now = view.connection.scalar(newest) if row.type == "evaluation.recorded" else None
+        is_sound = now is not None and now["index"] is not None and not now["findings"]
+        found = [one | {"resolved": is_sound} for one in row.found]
+        return about | {"recorded_utc": format_instant(row.recorded), "findings": found}
 
     query = (
         select(findings, events.c.type, events.c.recorded, actors.c.name)

@@ -33,9 +33,11 @@ def dossier(
             "issuer": issuer,
             "verifier_key": str(service.key),
             "head": head,
+            "left_out": sorted({r["task"] for r in card["tasks"]} - {r["task"] for r in rows}),
             "results": [
                 {
                     "receipt": view.store.receipt(r["seq"]),
+                    "row": {name: r[name] for name in ("contamination_status", "index")},
                     "rederived": bool(r["rederived"]) and not r["stated_only"],
                 }
                 for r in rows
@@ -51,7 +53,7 @@ def _chosen(cards: list[Document], tasks: Sequence[str], weighting: str | None) 
     rows = [
         row
         for row in cards
-        if (not tasks or row["task"] in tasks)
+        if (not tasks or row["task"] in tasks or row["error"])  # a failure is never left out
         and weighting in (None, row["board"]["weighting"])
         and not row["board"]["superseded_by"]
         and row["runs_retracted"] < row["runs"]

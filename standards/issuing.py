@@ -2,8 +2,8 @@
 
 import base64
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any
 
@@ -14,6 +14,8 @@ from medledger.schemas.evaluation import EVALUATION_ITEM
 from medledger.schemas.passport import PASSPORT
 from medledger.schemas.refusals import InvalidError
 from medledger.standards.instants import Instant, format_instant
+from medledger.standards.medeval.rounding import agree
+from medledger.standards.medeval.tasks import worst_contamination
 from medledger.standards.passport import sign
 
 _CANONICALISATION = {
@@ -31,11 +33,15 @@ _HELDOUT_LABELLING = "the latest attempt at a sealed set, in millionths of a poi
 
 @dataclass(frozen=True)
 class Evidence:
-    """`heldout` holds the payloads of `heldout.scored`, each with the model's `attempts` so far."""
+    """`heldout` holds the payloads of `heldout.scored`, each with the model's `attempts` so far.
+
+    `rows` holds, by task, the `contamination_status` and the `index` that the board shows.
+    """
 
     records: Sequence[Document]
     heldout: Sequence[Document] = ()
     audit: Document | None = None
+    rows: Mapping[str, Document] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -134,7 +140,7 @@ def _computed(evidence: Evidence, scored: Sequence[Document]) -> Document:
     ]
     sources += [{"path": f"heldout/{e['generation']}", "sha256": e["sha256"]} for e in entries]
     return {
-        "evaluations": list(map(_item, scored)),
+        "evaluations": [_item(one, evidence.rows.get(one["task"], {})) for one in scored],
         "cross_site": None,
         "heldout": {"labelling": _HELDOUT_LABELLING, "entries": entries} if entries else None,
         "audit": evidence.audit,
@@ -142,12 +148,18 @@ def _computed(evidence: Evidence, scored: Sequence[Document]) -> Document:
     }
 
 
-def _item(record: Document) -> Document:
+def _item(record: Document, row: Document) -> Document:
     """The schema has no member for the labels that must go with a result (MedEval-1 6.3)."""
+    status = worst_contamination(record["contamination_status"], row.get("contamination_status"))
+    stated = record["composite"]["index"]
     labels = [
         "simulated" if record.get("simulated") else None,
         record.get("protocol") and f"cross-site protocol {record['protocol']}",
-        f"contamination status {record['contamination_status']}",
+        f"contamination status {status}",
+        # Coarse measurements can allow a stated index that is far from the one that they give.
+        None
+        if agree(stated, row.get("index", stated), 0.1)
+        else f"re-derived index {row['index']}",
         record.get("attestation") and "restricted-use data, scored and attested by its holder",
         record["limitations"].get("notes"),
     ]

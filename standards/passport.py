@@ -61,6 +61,13 @@ def passport_id(passport: Document) -> str | None:
     return f"{model}@{fingerprint}" if fingerprint else model
 
 
+def share_code(one: Document, other: Document) -> bool:
+    """Whether two passports of a model rest on some of the same code, with the same behaviour."""
+    ours, theirs = one["subject"], other["subject"]
+    is_alike = ours.get("behaviour_version") == theirs.get("behaviour_version")
+    return is_alike and not set(ours["code_fingerprints"]).isdisjoint(theirs["code_fingerprints"])
+
+
 def parse_public_key(text: str, field: str) -> bytes:
     try:
         return bytes(VerifyKey(base64.b64decode(text.strip(), validate=True)))

@@ -1,5 +1,6 @@
 """What a passport's schema cannot express: its members against each other, and against results."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +15,7 @@ from medledger.standards.policy.bands import EDGE_TOLERANCE, is_number
 # A passport's floats are rounded to 6 places.
 _ROUNDING = 5.01e-7
 _NOT_HASHED = ("envelope_id", "seed", "off_generator")
+_PROTOCOL = re.compile(r"\bcross-site protocol ([ABC])\b")
 _PROSE = ("task_name", "notes", "timestamp", "runtime_s")
 
 
@@ -42,8 +44,10 @@ def differences(passport: Document, item: Document, record: Document) -> list[st
         name: subject[name] for name in ("model_id", "behaviour_version") if subject.get(name)
     }
     left_out = dict.fromkeys(record["dimensions"])  # to drop a bad score is a difference too
+    if said := _PROTOCOL.search(item["limitations"].get("notes") or ""):
+        claimed["protocol"] = said[1]
     stated = item | claimed | {"dimensions": left_out | item["dimensions"]}
-    return list(_differences(_comparable(stated), _comparable(record), ""))
+    return list(differences_in(_comparable(stated), _comparable(record), ""))
 
 
 def _comparable(result: Document) -> Document:
@@ -52,17 +56,17 @@ def _comparable(result: Document) -> Document:
     return result | {"spec_version": version, "composite": result["composite"] | scored}
 
 
-def _differences(stated: Any, held: Any, field: str) -> Iterator[str]:
+def differences_in(stated: Any, held: Any, field: str) -> Iterator[str]:
     """A passport may leave measurements out, and add words. It may not add or change a number."""
     if isinstance(stated, dict) and isinstance(held, dict | None):
         for name, value in stated.items():
             if name not in _PROSE and (name in (held or ()) or not isinstance(value, str)):
-                yield from _differences(value, (held or {}).get(name), join_field(field, name))
+                yield from differences_in(value, (held or {}).get(name), join_field(field, name))
     elif stated is None and isinstance(held, dict):
-        yield from _differences(None, held.get("score"), join_field(field, "score"))
+        yield from differences_in(None, held.get("score"), join_field(field, "score"))
     elif isinstance(stated, list) and isinstance(held, list) and len(stated) == len(held):
         for at, pair in enumerate(zip(stated, held, strict=True)):
-            yield from _differences(pair[0], pair[1], join_field(field, at))
+            yield from differences_in(pair[0], pair[1], join_field(field, at))
     elif (
         abs(stated - held) > _ROUNDING if is_number(stated) and is_number(held) else stated != held
     ):

@@ -20,6 +20,8 @@ def read_declaration(path: Path) -> Document:
         declared: Document = (
             parse_json(data) if path.suffix.lower() == ".json" else _parse_yaml(data)
         )
+        if not declared:
+            raise InvalidError("it is empty")
         canonical_json(declared)
         DECLARATION.check(declared)
     except RefusalError as error:

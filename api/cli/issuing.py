@@ -63,12 +63,15 @@ def issue(
         write_new(out, orjson.dumps(signed, option=orjson.OPT_INDENT_2) + b"\n")
         for failed in (record for record in evidence.records if record.get("error")):
             say(f"Its run on {failed['task']} failed, and the passport's sources say so.")
+        if dossier["left_out"]:
+            say(f"It leaves out the model's results on {', '.join(dossier['left_out'])}.")
         try:
             answer = client.post("/v1/passports", signed) | {"path": str(out)}
         except RefusalError:
             say(f"{out} is signed, but may not be recorded: `medledger import {out}` tries again.")
             raise
         done = "Wrote {passport_id} to {path}. It is {status} ({reason})".format(**answer)
+        done += f", and expires at {views.time(answer['expiry_utc'])}"
         emit(answer, as_json, lambda _: views.recorded(answer, done))
 
 

@@ -11,7 +11,7 @@ from typer import Argument, Option
 from medledger.ledger.clock import Clock
 from medledger.schemas.refusals import InvalidError
 from medledger.service.folder import DEFAULT_FOLDER
-from medledger.standards.instants import format_instant, parse_span, require_instant
+from medledger.standards.instants import format_instant, parse_instant, parse_span, require_instant
 
 HERE = Path(DEFAULT_FOLDER)
 
@@ -42,11 +42,14 @@ def moment(text: str | None, option: str) -> str | None:
 
 
 def time_ahead(text: str, option: str) -> str:
-    """A length of time from now, or a date. A bare number could be a year, so it is neither."""
+    """A date, or a length of time from now. `12m` could be months, and a bare number a year."""
     with suppress(InvalidError):
-        if not text.isdigit():
+        if text.lower().endswith(("d", "h", "s")):
             return format_instant(Clock().now() + parse_span(text))
-    return format_instant(require_instant(text, option))
+    if (instant := None if text.isdigit() else parse_instant(text)) is None:
+        reason = "must be a date, such as 2027-07-31, or days or hours, such as 365d or 12h"
+        raise InvalidError(reason, field=option)
+    return format_instant(instant)
 
 
 def complete(digits: str, plural: str, known: Callable[[], Iterable[str]]) -> str:

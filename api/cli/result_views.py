@@ -198,8 +198,6 @@ def _weights(one: Document) -> str:
 def _board_notes(board: Document) -> Iterator[str]:
     if "tasks" in board:
         yield f"The mean over {', '.join(board['tasks'])}"
-    if not board["official"]:
-        yield f"Under {_weights(board)}"
     if board["weights_recorded_utc"]:
         effective, recorded = (
             board[f"weights_{when}_utc"][:10] for when in ("effective", "recorded")
@@ -208,6 +206,11 @@ def _board_notes(board: Document) -> Iterator[str]:
         yield f"The weights{label} are dated {effective}, and were recorded on {recorded}"
     if board["superseded_by"]:
         yield f"v{board['version']} is superseded by v{board['superseded_by']}"
+    if not board["official"]:
+        yield f"Under {_weights(board)}"
+        for row in board["rows"]:
+            for name in (name for name in row["robustness"] if name in board["weights"]):
+                yield f"{row['model_id']}, {name}: {_beside_retention(row['robustness'][name])}"
     yield from (f"Finding: {found['detail']}" for found in board["findings"])
 
 
@@ -230,6 +233,12 @@ def _notes(row: Document) -> Iterator[str]:
         )
     if 0 < row.get("runs_retracted", 0) < row.get("runs", 0):
         yield f"{row['runs_retracted']} of its {row['runs']} runs retracted"
+    elif row.get("runs", 0) > 1:
+        yield f"the latest of {row['runs']} runs"
+    if 0 < row.get("attempts_retracted", 0) < row.get("attempts", 0):
+        yield f"{row['attempts_retracted']} of its attempts retracted"
+    if row.get("measured_not_scored"):
+        yield f"measured but not scored: {', '.join(row['measured_not_scored'])}"
 
 
 def _dimension_row(task: Document, name: str, raw: Document | None) -> list[object]:
@@ -237,8 +246,7 @@ def _dimension_row(task: Document, name: str, raw: Document | None) -> list[obje
         return [name, "not measured", None, None]
     beside = None
     if robust := task["robustness"].get(name):
-        beside = f"robust skill {_number(robust['robust_skill']) or 'unknown'}"
-        beside += f", accuracy {_number(robust['accuracy']) or 'unknown'}"
+        beside = _beside_retention(robust)
     elif name == "accuracy" and raw.get("ci95"):
         beside = "balanced accuracy, 95% interval {:.3f} to {:.3f}".format(*raw["ci95"])
     return [
@@ -247,6 +255,11 @@ def _dimension_row(task: Document, name: str, raw: Document | None) -> list[obje
         "re-derived" if raw["rederived"] else "only stated",
         beside,
     ]
+
+
+def _beside_retention(robust: Document) -> str:
+    skill, accuracy = (_number(robust[name]) or "unknown" for name in ("robust_skill", "accuracy"))
+    return f"robust skill {skill}, accuracy {accuracy}"
 
 
 def _failures(task: Document) -> Iterator[str]:

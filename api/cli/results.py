@@ -21,7 +21,7 @@ from medledger.api.cli.options import (
     Url,
     complete,
 )
-from medledger.api.cli.output import emit, show_json
+from medledger.api.cli.output import emit, say, show_json
 from medledger.schemas.refusals import InvalidError
 
 evaluation = Typer(help="Single results. `medledger import` records them.", no_args_is_help=True)
@@ -63,6 +63,8 @@ def leaderboard(
             answer = client.get("/v1/leaderboards/classes", **wanted)
         else:
             answer = client.get_all("/v1/leaderboards", "leaderboards", task=task, **wanted)
+        if task and not answer["leaderboards"] and not since:
+            say(f"The ledger holds no result on a task named {task!r}: see `medledger task list`.")
     emit(answer, as_json, result_views.changes if since else result_views.leaderboards)
 
 

@@ -102,9 +102,10 @@ def entries(answer: Document) -> None:
 
 def findings(answer: Document) -> None:
     rows = (
-        [entry["seq"], entry["type"], entry["actor_name"], found["code"], found["detail"]]
+        [entry["seq"], entry["type"], entry["actor_name"], found["code"], detail]
         for entry in answer["entries"]
         for found in entry["findings"]
+        for detail in ["since resolved: " * found["resolved"] + found["detail"]]
     )
     table(f"Findings {as_of(answer)}", ["Entry", "Type", "Actor", "Code", "Detail"], rows)
 

@@ -39,7 +39,7 @@ def reweighted(row: Document, weights: Mapping[str, float]) -> Document:
     bars = row["not_ranked_because"]
     if not bars and index is None:
         bars = ["none of these dimensions was scored"]
-    elif not bars and is_retention_alone(scores.keys() & weights.keys()):
+    elif not bars and is_retention_alone({n: weights[n] for n in scores.keys() & weights.keys()}):
         bars = ["of these dimensions, only retention was scored"]
     return row | {
         "index": index,
@@ -81,6 +81,10 @@ def class_row(model_id: str, by_task: Mapping[str, Document | None]) -> Document
         **{
             label: any(row[label] for row in rows)
             for label in ("train_capped", "simulated", "recorded_before_weights", "operators_own")
+        },
+        **{
+            label: sorted({name for row in rows for name in row[label]})
+            for label in ("rederived", "stated_only", "measured_not_scored")
         },
         "interests": rows[0]["interests"],
         "not_ranked_because": bars,

@@ -4,6 +4,7 @@ Measurements are published rounded. So each formula takes a `lean`, which moves 
 far in the score's favour, and a stated score holds if it lies between the two leanings.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from statistics import fmean
@@ -33,6 +34,10 @@ class Reading(NamedTuple):
     low: float
     high: float
 
+    def allows(self, stated: float) -> bool:
+        slack = rounding_error([stated], 1)
+        return self.low - slack <= stated <= self.high + slack
+
 
 def chance_corrected(share: float, classes: int) -> float:
     return max(0.0, (classes * share - 1) / (classes - 1))
@@ -49,16 +54,34 @@ def scores_of(record: Document) -> dict[str, float]:
 
 def readings(dimensions: Document, name: str, classes: int) -> list[Reading]:
     """By each measurement that the dimension holds, the rawest first. It may hold none."""
-    raw, clean = dimensions[name], _clean_accuracy(dimensions)
+    raw, clean, stated = dimensions[name], _clean_accuracy(dimensions), dimensions[name]["score"]
     error = rounding_error(_fractions(raw), 2)
     if name in RETENTIONS and clean is not None and any(map(_borrows, _conditions(raw))):
         error = max(error, rounding_error(_fractions(dimensions["accuracy"]), 2))
-    return [
-        Reading(
-            basis, *(settled(100 * min(max(formula(lean), 0), 1)) for lean in (0, -error, error))
-        )
-        for basis, formula in _formulas(name, raw, clean, classes)
-    ]
+    found: dict[str, Reading] = {}
+    for basis, formula in _formulas(name, raw, clean, classes):
+        scores = (settled(100 * min(max(formula(lean), 0), 1)) for lean in (0, -error, error))
+        one, first = Reading(basis, *scores), found.get(basis)
+        # Where the text has two readings, the second counts only if it alone fits.
+        if not first or (stated is not None and one.allows(stated) and not first.allows(stated)):
+            found[basis] = one
+    return list(found.values())
+
+
+def contradictions(dimensions: Document, name: str, classes: int) -> Iterator[str]:
+    """Figures that stand beside a score, and cannot be so."""
+    raw = dimensions[name]
+    if name == "accuracy" and raw.get("ci95") and raw["ci95"][0] > raw["ci95"][1]:
+        yield f"accuracy has the interval {raw['ci95']}, which is reversed"
+    if name in RETENTIONS and (stated := raw.get("robust_skill")) is not None:
+        shares = [one.get("balanced_accuracy") for one in _conditions(raw)]
+        slack = rounding_error([stated], 2) + 2 * rounding_error(_fractions(raw), 2)
+        if shares and None not in shares:
+            due = settled(fmean(chance_corrected(share or 0, classes) for share in shares))
+            if abs(stated - due) > slack:
+                yield f"{name} states a robust skill of {stated}, and its conditions give {due}"
+        elif stated > raw["score"] / 100 + slack:  # no baseline is above 1
+            yield f"{name} states a robust skill of {stated}, which is more than it retains"
 
 
 def perturbations(dimensions: Document, name: str, classes: int) -> list[Document]:
@@ -113,7 +136,13 @@ def _formulas(
             yield "class_recalls", partial(above_chance, min(recalls))
     conditions = _conditions(raw) if name in RETENTIONS else []
     if conditions and all(_retention(one, clean, classes, 0) is not None for one in conditions):
-        yield "conditions", partial(_mean_retention, conditions, clean, classes)
+        # The text leaves open whether one condition may count for over 1.
+        for most in math.inf, 1:
+            yield "conditions", partial(_mean_retention, conditions, clean, classes, most)
+    if conditions and all("retention" in one for one in conditions):
+        stated = [{"retention": one["retention"]} for one in conditions]
+        for most in math.inf, 1:
+            yield "stated retentions", partial(_mean_retention, stated, None, classes, most)
     headlines: dict[str, tuple[str, Callable[[float, float], float]]] = {
         "accuracy": ("balanced_accuracy", above_chance),
         "calibration": ("ece", lambda ece, lean: 1 - (ece - lean) / WORST_ECE),
@@ -126,14 +155,18 @@ def _formulas(
 
 
 def _conditions(raw: Document) -> list[Document]:
-    """Each with the dimension's `baseline`, if it has none of its own."""
+    """Those that were measured, each with the dimension's `baseline` if it has none of its own."""
     shared = {} if raw.get("baseline") is None else {"baseline": raw["baseline"]}
-    return [shared | condition for condition in raw.get("conditions") or ()]
+    return [
+        shared | condition
+        for condition in raw.get("conditions") or ()
+        if condition.keys() & {"balanced_accuracy", "retention"}
+    ]
 
 
 def _borrows(condition: Document) -> bool:
     """Whether its baseline is the accuracy dimension's."""
-    return "baseline" not in condition and "retention" not in condition
+    return "baseline" not in condition and "balanced_accuracy" in condition
 
 
 def _retention(condition: Document, clean: float | None, classes: int, lean: float) -> float | None:
@@ -146,11 +179,9 @@ def _retention(condition: Document, clean: float | None, classes: int, lean: flo
 
 
 def _mean_retention(
-    conditions: list[Document], clean: float | None, classes: int, lean: float
+    conditions: list[Document], clean: float | None, classes: int, most: float, lean: float
 ) -> float:
     each = [_retention(condition, clean, classes, lean) for condition in conditions]
-    # The text leaves open whether one condition may count for over 1, so the low end says no.
-    most = 1 if lean < 0 else float("inf")
     return fmean(most if share is None else min(share, most) for share in each)
 
 

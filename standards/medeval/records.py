@@ -5,7 +5,7 @@ from typing import TypedDict
 
 from medledger.schemas.canonical import Document
 from medledger.standards.findings import Finding, finding
-from medledger.standards.medeval.dimensions import readings, robustness, scores_of
+from medledger.standards.medeval.dimensions import contradictions, readings, robustness, scores_of
 from medledger.standards.medeval.rounding import agree, rounding_error, settled
 from medledger.standards.medeval.tasks import task_findings
 from medledger.standards.medeval.weights import Weighting, composite, version_of
@@ -24,6 +24,7 @@ class Assessment(TypedDict):
     scores: dict[str, float | None]
     rederived: list[str]
     stated_only: list[str]
+    measured_not_scored: list[str]
     robustness: Document
     findings: list[Finding]
     not_ranked_because: list[str]
@@ -47,6 +48,11 @@ def assess(record: Document, task: Document | None, published: Sequence[Weightin
         "scores": {name: scores.get(name) for name in dimensions},
         "rederived": sorted(derived),
         "stated_only": sorted(stated.keys() - derived.keys()),
+        "measured_not_scored": [
+            name
+            for name, raw in sorted(dimensions.items())
+            if raw and raw["score"] is None and classes > 1 and readings(dimensions, name, classes)
+        ],
         "robustness": robustness(dimensions, scores, classes) if classes > 1 else {},
         "findings": findings,
         "not_ranked_because": list(_bars(record, task, scores, findings)),
@@ -59,13 +65,17 @@ def is_placed(assessment: Document) -> bool:
     return assessment["weighting"] is not None and codes.isdisjoint(_UNPLACED)
 
 
+def may_hold_records(assessment: Document) -> bool:
+    """It came before its task was known to be restricted, so only its scores may be shown."""
+    return any(found["code"] == "attestation_invalid" for found in assessment["findings"])
+
+
 def _rederive(
     record: Document, stated: Mapping[str, float], classes: int
 ) -> tuple[dict[str, float], list[Finding]]:
     derived, findings = {}, []
     # A later major version may define its dimensions otherwise.
     is_defined = version_of(record["spec_version"]).startswith("0.") and classes > 1
-    slack = rounding_error(stated.values(), 1)
     for name, score in sorted(stated.items()):
         if not 0 <= score <= 100:
             findings.append(
@@ -74,9 +84,11 @@ def _rederive(
         found = readings(record["dimensions"], name, classes) if is_defined else []
         if found:
             derived[name] = found[0].score
-        for wrong in [one for one in found if not one.low - slack <= score <= one.high + slack][:1]:
+        for wrong in [one for one in found if not one.allows(score)][:1]:
             detail = f"{name} is stated as {score}, and is {wrong.score} by its {wrong.basis}"
             findings.append(finding("score_mismatch", detail))
+        for detail in contradictions(record["dimensions"], name, classes) if is_defined else ():
+            findings.append(finding("measurements_contradict", detail))
     return derived, findings
 
 
@@ -120,7 +132,10 @@ def _composite_findings(
         yield finding("dimension_unweighted", f"{weighting.name} has no weight for {name}")
     index, coverage = composite(scores, weighting.weights)
     # The stated index came from unrounded scores, so both roundings count.
-    slack = rounding_error(scores.values(), 1) + rounding_error([stated["index"] or 0], 1)
+    errors = {name: rounding_error([score], 1) for name, score in scores.items()}
+    slack = (composite(errors, weighting.weights)[0] or 0) + rounding_error(
+        [stated["index"] or 0], 1
+    )
     if not agree(stated["index"], index, slack):
         detail = f"the index is stated as {_shown(stated['index'])}, and is {_shown(index)}"
         yield finding("index_mismatch", detail)

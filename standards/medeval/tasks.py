@@ -1,5 +1,6 @@
 """Tasks (section 4): what may be registered, what may change, and restricted-use data."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -51,10 +52,8 @@ def task_findings(record: Document, task: Document) -> Iterator[Finding]:
     if record.get("n_classes", task["n_classes"]) != task["n_classes"]:
         detail = f"it has {record['n_classes']} classes, and its task declares {task['n_classes']}"
         yield finding("class_count_mismatch", detail)
-    if (
-        task["split_origin"]
-        not in (split := record.get("split_origin") or task["split_origin"]).lower()
-    ):
+    split = record.get("split_origin") or task["split_origin"]
+    if not re.search(rf"(?<!not )(?<!non-)\b{task['split_origin']}\b", split.lower()):
         detail = f"its split is {split!r:.80}, and its task's is {task['split_origin']}"
         yield finding("split_mismatch", detail)
     if record.get("contamination_status") == "clean" != task["contamination_status"]:

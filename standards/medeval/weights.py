@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from medledger.schemas.governance import WEIGHTS
@@ -13,6 +13,8 @@ from medledger.standards.medeval.rounding import settled
 
 # Each is a ratio to the model's own clean score, and so flatters a model that barely works.
 RETENTIONS = ("acquisition", "corruption", "limited_data")
+
+_MOST_ON_RETENTION = 0.9
 
 _WEIGHTS = Schema("Weights", WEIGHTS)
 
@@ -91,14 +93,16 @@ def composite(
     return settled(index), settled(weight / math.fsum(weights.values()))
 
 
-def is_retention_alone(dimensions: Collection[str]) -> bool:
-    return bool(dimensions) and all(name in RETENTIONS for name in dimensions)
+def is_retention_alone(weights: Mapping[str, float]) -> bool:
+    """Or so nearly that the other weights are a token."""
+    retention = math.fsum(weight for name, weight in weights.items() if name in RETENTIONS)
+    return settled(retention) > settled(_MOST_ON_RETENTION * math.fsum(weights.values()))
 
 
 def check_rankable(weights: Mapping[str, float], field: str) -> None:
     if is_retention_alone(weights):
-        reason = "no ranking may rest on retention alone (MedEval-1 2.2.1): weigh accuracy too"
-        raise InvalidError(reason, field=field)
+        reason = "no ranking may rest on retention alone (MedEval-1 2.2.1)"
+        raise InvalidError(f"{reason}: give the others a tenth at least", field=field)
 
 
 def publication_findings(new: Weighting, published: Sequence[Weighting]) -> Iterator[Finding]:

@@ -175,7 +175,7 @@ def test_verify_exits_0_1_or_2(cli):
         assert cli("verify", "out", *lacking, status=2).out.startswith("COULD NOT ESTABLISH")
     (lines,) = Path("out/payloads").glob("*/*")
     lines.write_bytes(lines.read_bytes().replace(b"86400", b"96400"))
-    assert "entry 0 in payloads/000.p/4" in cli("verify", "out", *TRUST, status=1).out
+    assert "entry 0 in payloads/000.p/6" in cli("verify", "out", *TRUST, status=1).out
 
 
 def test_the_verifier_loads_no_database_server_or_http_client(cli):

@@ -82,6 +82,7 @@ def test_from_a_task_to_a_passport_and_its_end(run, cli):
     assert "never overwritten" in cli("issuer", "keygen", status=1).err
     issue = ["passport", "issue", "m", "--key", "issuer.key"]
     assert "--expires" in run(*issue, status=2).err
+    assert "365d" in run(*issue, "--expires", "12m", status=1).err  # months, or minutes?
     assert "not a registered" in run(*issue, "--expires", "90d", status=1).err
     run("issuer", "add", "lab", "--public-key", key)
     Path("vendor.yaml").write_text(DECLARATION)
@@ -200,7 +201,8 @@ def test_a_declaration_reads_alike_however_it_was_saved(tmp_path):
         (DECLARATION + "vendor: another\n", "appears twice"),
         ("a: &a [x, x]\nb: [*a, *a]\n", "alias"),
         ("vendor: [", "not YAML"),
-        ("", "object"),
+        ("", "empty"),
+        ("- a list", "object"),
     ],
 )
 def test_nothing_is_filled_in_or_guessed_for_a_vendor(tmp_path, text, cause):

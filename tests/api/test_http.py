@@ -78,6 +78,18 @@ WHO_MAY = {
     "GET /tile/{path}": "auditor",
     "GET /payloads/{path}": "auditor",
     "GET /attachments/{path}": "auditor",
+    "GET /predecessor/{path}": "auditor",
+    "GET /v1/receipts": "auditor",
+    "GET /v1/checkpoints/witnessed": None,
+    "POST /v1/checkpoints/seen": READERS,
+    "GET /v1/erasures": "board auditor",
+    "POST /v1/erasures": "board",
+    "POST /v1/erasures/approve": "board",
+    "POST /v1/holds": "board",
+    "POST /v1/holds/release": "board",
+    "POST /v1/key/rotate": "",
+    "POST /v1/jobs/scrub": "scheduler",
+    "POST /v1/tokens/confirm": "",
     "POST /v1/tokens": "",
     "POST /v1/tokens/revoke": "",
     "GET /v1/tokens": "board auditor",
@@ -111,7 +123,11 @@ def test_every_route_against_every_role(lite):
         for role, client in clients.items():
             status = client.request(verb, path).status_code
             may = who is None or role == "admin" or role in who.split()
-            assert status == 403 if not may else status in (200, 404, 422), (route, role, status)
+            assert status == 403 if not may else status in (200, 201, 404, 422), (
+                route,
+                role,
+                status,
+            )
         for client in strangers:
             assert client.request(verb, path).status_code == (200 if who is None else 401), route
 

@@ -18,7 +18,13 @@ from medledger.ledger.store import Store
 from medledger.projections import decisions, rebuild
 from medledger.projections.tables import PROJECTIONS
 from medledger.schemas.canonical import canonical_json
-from medledger.schemas.refusals import ConflictError, DamagedError, InvalidError, UnavailableError
+from medledger.schemas.refusals import (
+    ConflictError,
+    DamagedError,
+    HaltedError,
+    InvalidError,
+    UnavailableError,
+)
 from medledger.service.core import Service
 from medledger.service.writer import Recorded
 from tests.support.ledgers import ADMIN, a_record, a_submission
@@ -250,5 +256,9 @@ def test_nothing_is_signed_on_top_of_a_head_that_the_key_did_not_sign(ledger):
     forged = ledger.checkpoint.replace(f"\n{ledger.size}\n", f"\n{ledger.size - 1}\n")
     with ledger.service.database.write() as connection:
         connection.execute(tables.head.update().values(checkpoint=forged))
-    with pytest.raises(DamagedError, match="signature does not verify"):
+    with pytest.raises(HaltedError):
+        ledger.do(lambda _: Recorded(0))
+    ledger.folder.last_checkpoint.unlink()
+    ledger.restart()
+    with pytest.raises(DamagedError, match="did not sign it"):
         ledger.do(lambda _: Recorded(0))

@@ -63,7 +63,7 @@ class Replay:
             held_back = words and words[-1][1] != "active"
             self._set(new, "suspended" if held_back else "active", event.recorded)
         for one in kin:
-            if one["issued"] < new["issued"] and self._is_live(one, event.recorded):
+            if one["issued"] <= new["issued"] and self._is_live(one, event.recorded):
                 one["status"] = "superseded"
         self.passports[payload["sha256"]] = new
 
@@ -123,7 +123,12 @@ class Replay:
     def class_boards(self):
         by_class = defaultdict(list)
         for (task, weighting), indices in self.task_boards().items():
-            if task in self.tasks and weighting:
+            stands = any(
+                (run["task"], run["weighting"]) == (task, weighting)
+                and run["sha256"] not in self.retracted
+                for run in self.runs
+            )
+            if task in self.tasks and weighting and stands:
                 by_class[self.tasks[task], weighting].append(indices)
         return {
             key: {
@@ -139,7 +144,7 @@ class Replay:
         counted = Counter((one["generation"], one["model_id"]) for one in self.attempts)
         standing = {
             (one["generation"], one["model_id"]): sum(one["correct"])
-            for one in self.attempts
+            for one in sorted(self.attempts, key=lambda one: one["timestamp"])
             if one["sha256"] not in self.retracted
         }
         return {key: (count, standing.get(key)) for key, count in counted.items()}

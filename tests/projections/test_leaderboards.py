@@ -185,3 +185,22 @@ def test_boards_are_paged_by_task(lite):
         SEPSIS.id,
     ]
     assert rest["next_cursor"] is None
+
+
+def test_a_class_board_keeps_its_rows_labels_and_drops_a_task_that_is_all_retracted(lite):
+    lite.evaluate(scoring("a", 70))
+    mistake = lite.evaluate(scoring("b", 70, task=SKIN))
+    lite.state("evaluation.retracted", {"sha256": mistake["sha256"], "reason": "wrong task"})
+    (board,) = lite.ask(leaderboards.class_leaderboards, BoardFilter())["leaderboards"]
+    assert (ranks(board), board["rows"][0]["stated_only"]) == ([(1, "a", 70)], ["accuracy"])
+
+
+def test_a_token_weight_does_not_excuse_a_ranking_on_retention(lite):
+    with pytest.raises(InvalidError, match="retention alone"):
+        boards(lite, weights={"corruption": 1, "accuracy": 0.001})
+
+
+@pytest.mark.parametrize("split", ["not minted", "unminted", "non-minted"])
+def test_a_split_is_not_matched_by_its_negation(lite, split):
+    (found,) = lite.evaluate(scoring("a", 70, split_origin=split))["findings"]
+    assert found["code"] == "split_mismatch"

@@ -11,6 +11,7 @@ import pytest
 
 from medledger.api.http.inprocess import InProcess
 from medledger.ledger.proofs import ProofError
+from medledger.ledger.restore_guard import RestoreGuard
 from medledger.projections import hosts
 from medledger.projections.view import Page
 from medledger.runtime import RefusalError, chain, keys, shipper
@@ -263,7 +264,10 @@ def test_an_answer_without_a_true_receipt_counts_for_nothing(lite, wire, link):
     assert on(lite) == made
 
 
-def test_a_ledger_that_forgets_is_caught_and_lifts_no_withdrawal(lite, wire, link, tmp_path):
+def test_a_ledger_that_forgets_is_caught_and_lifts_no_withdrawal(
+    lite, wire, link, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(RestoreGuard, "show", lambda *_: None)  # its operator will not be told
     gate = lite.gate(link)
     gate.flush()
     shutil.copytree(lite.folder.path, tmp_path / "backup")

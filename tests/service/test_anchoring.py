@@ -11,8 +11,9 @@ from medledger.anchors.authority import AuthorityError, Question
 from medledger.ledger.clock import Clock, SimulatedClock
 from medledger.schemas.refusals import InvalidError, UnavailableError
 from medledger.service import anchoring
-from medledger.service.anchoring import When, anchor_for_export
+from medledger.service.anchoring import When
 from medledger.service.authorities import RootNeededError, choose
+from medledger.service.exporting import begin_export
 from medledger.service.health import health
 from medledger.standards.instants import DAY, HOUR, MINUTE, SECOND
 from tests.support.authority import OpenSslAuthority
@@ -182,7 +183,7 @@ def test_appends_go_on_while_an_authority_hangs(tmp_path, tsa):
             wait_until(lambda: tsa.requests)
             appended = ledger.decide()["seq"]
             with ThreadPoolExecutor(8) as crowd:  # only so many may wait on it
-                exports = [crowd.submit(anchor_for_export, ledger.service, ADMIN) for _ in range(8)]
+                exports = [crowd.submit(begin_export, ledger.service, ADMIN, {}) for _ in range(8)]
                 wait_until(lambda: sum(export.done() for export in exports) == 5)
                 release.set()
         (result,) = anchoring.result()

@@ -4,9 +4,9 @@ import pytest
 from nacl.signing import SigningKey
 
 from medledger.ledger.proofs import encode_b64
-from medledger.projections import governance, heldout, leaderboards, rebuild, timeline
+from medledger.projections import governance, heldout, leaderboards, rebuild, report_cards, timeline
 from medledger.projections.leaderboards import BoardFilter
-from medledger.projections.view import Page
+from medledger.projections.view import EVERYTHING, Page
 from medledger.schemas.refusals import ConflictError, InvalidError, NotFoundError
 from medledger.service.demo.samples import CHEST, generation, heldout_result
 from medledger.standards.instants import DAY, HOUR, format_instant
@@ -264,3 +264,23 @@ def test_a_retired_generation_takes_no_more_results(lite):
         lite.state("heldout.scored", heldout_result("m", "g", 0.6, START))
     assert lite.state("heldout.scored", heldout_result("m", "g", 0.5, START))["seq"] == first["seq"]
     assert held_out(lite)["status"] == "retired"
+
+
+def test_a_record_that_came_before_its_task_was_restricted_shows_only_its_scores(lite):
+    record = a_record()
+    record["dimensions"]["accuracy"]["cases"] = ["a patient's record"]
+    sha256 = lite.evaluate(record)["sha256"]
+    holder = {"holder": "h", "holder_key_b64": encode_b64(bytes(SigningKey.generate().verify_key))}
+    lite.state("task.registered", CHEST.registration | holder | {"access": "restricted"})
+    shown = lite.ask(report_cards.report_card, "m"), lite.ask(report_cards.evaluation_state, sha256)
+    assert "patient" not in str(shown)
+
+
+def test_a_finding_that_later_weights_explain_is_listed_as_resolved(lite):
+    lite.register()
+    lite.evaluate(scoring("a", 70, weights={"accuracy": 1}, spec_version="v1.0"))
+    before = lite.size - 1
+    publish(lite, "1.0", {"accuracy": 1})
+    for as_of, is_resolved in (before, False), (None, True):
+        (entry,) = lite.ask(timeline.list_findings, EVERYTHING, as_of=as_of)["entries"]
+        assert [found["resolved"] for found in entry["findings"]] == [is_resolved]

@@ -133,3 +133,8 @@ def test_a_suspension_between_casting_and_recording_is_not_missed(lite, host):
 def test_a_clock_far_ahead_is_found_in_a_routine_line(lite, host):
     decide(host, when=lite.clock.now() + DAY)
     assert [found["code"] for found in host.ship().json()["findings"]] == ["clock_ahead"]
+
+
+def test_a_time_too_long_for_the_schema_fills_no_mould(lite, host):
+    decide(host, said={"ts": format_instant(START).replace("Z", "0" * 300 + "Z")})
+    assert both_ways(lite, host)[1] == 0

@@ -130,6 +130,26 @@ def test_no_passport_is_built_on_a_result_that_is_not_ranked(lite):
             "evidence_mismatch",
         ),
         (
+            lambda c: c["heldout"]["entries"][0].update(score=99.0),
+            "confirmed differs confirmed",
+            "evidence_mismatch",
+        ),
+        (
+            lambda c: c["heldout"]["entries"][0].update(attempts=0),
+            "confirmed differs confirmed",
+            "evidence_mismatch",
+        ),
+        (
+            lambda c: c["evaluations"][0]["limitations"].update(notes="cross-site protocol A"),
+            "differs confirmed confirmed",
+            "evidence_mismatch",
+        ),
+        (
+            lambda c: c["evaluations"][0].update(task="a-harder-task"),
+            "not_checked confirmed differs confirmed",
+            "evidence_mismatch",
+        ),
+        (
             lambda c: c["audit"].update(ledger_head="0" * 64),
             "confirmed confirmed differs",
             "ledger_head_mismatch",
@@ -324,3 +344,42 @@ def test_a_mistyped_dry_run_records_nothing(lite):
     )
     assert http.post("/v1/generations?dry_run=true", json=generation("h")).status_code == 422
     assert lite.size == size
+
+
+def test_a_passport_states_the_contamination_that_the_board_shows(lite):
+    leaked = {"access": "public", "contamination_status": "at-risk", "reason": "published"}
+    lite.clock.sleep(HOUR)
+    lite.state("task.registered", samples.CHEST.registration | leaked)
+    (item,) = built(lite)["computed"]["evaluations"]
+    assert "contamination status at-risk" in item["limitations"]["notes"]
+    assert codes(lite.evaluate(a_record("run-before", when=START))) == []
+    late = lite.evaluate(a_record("run-since", when=lite.clock.now()))
+    assert codes(late) == ["contamination_understated"]
+
+
+def test_a_choice_of_tasks_neither_dodges_a_revocation_nor_hides_a_failure(lite):
+    lite.evaluate(a_record("m", SKIN) | {"code_fingerprint": "0123456789ab"})
+    lite.evaluate(failure("m", task=samples.SEPSIS))
+    whole = lite.issue(built(lite))
+    lite.govern("revoked", whole["sha256"])
+    passport = built(lite, tasks=[SKIN.id])
+    part = lite.issue(passport)
+    assert (part["passport_id"] != whole["passport_id"], part["status"]) == (True, "suspended")
+    assert any("failed" in source["path"] for source in passport["computed"]["sources"])
+
+
+def test_a_revoked_passport_that_is_dated_ahead_does_not_keep_out_its_replacement(lite):
+    lite.govern("revoked", lite.issue(issued=START + 20 * HOUR)["sha256"])
+    assert lite.issue(issued=START)["status"] == "suspended"
+
+
+def test_of_two_issues_with_one_date_the_later_entry_stands(lite):
+    first, second = lite.issue(issued=START), lite.issue(issued=START, days=30)
+    assert [state(lite, one)["status"] for one in (first, second)] == ["superseded", "active"]
+
+
+def test_the_latest_attempt_goes_by_its_date_and_not_by_its_import(lite):
+    lite.clock.sleep(DAY)
+    for skill, hours in (0.2, 5), (0.9, 1):
+        lite.state("heldout.scored", heldout_result("m", "g", skill, START + hours * HOUR))
+    assert built(lite)["computed"]["heldout"]["entries"][0]["score_micro"] == 20_000_000

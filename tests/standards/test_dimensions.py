@@ -101,6 +101,7 @@ def test_a_score_without_measurements_is_marked_as_only_stated():
 def test_a_null_score_stays_null_whatever_was_measured():
     found = assessed(calibration={"score": None, "ece": 0.05})
     assert (found["scores"]["calibration"], found["coverage"]) == (None, 0.25)
+    assert found["measured_not_scored"] == ["calibration"]
 
 
 def test_a_model_at_chance_has_no_retention_to_rederive():
@@ -150,3 +151,36 @@ def test_published_rounding_is_never_a_finding(k, clean, shares, ece, places, sc
         },
     )
     assert (found["findings"], found["stated_only"]) == ([], [])
+
+
+@pytest.mark.parametrize(("stated", "found"), [(100, []), (70, []), (85, ["score_mismatch"])])
+def test_a_mean_retention_caps_each_condition_or_none(stated, found):
+    conditions = [{"name": "a", "retention": 0.4}, {"name": "b", "retention": 1.6}]
+    one = assessed(corruption={"score": stated, "conditions": conditions})
+    assert (codes(one), one["scores"]["corruption"]) == (found, 100 if found else stated)
+
+
+@pytest.mark.parametrize(
+    ("raw", "code"),
+    [
+        ({"score": 95, "conditions": shifted(0.55, retention=0.95)}, "score_mismatch"),
+        ({"score": 50, "conditions": shifted(0.55, retention=0.95)}, "score_mismatch"),
+        ({"score": 95, "conditions": [*shifted(0.55), {"name": "bare"}]}, "score_mismatch"),
+        (
+            {"score": 50, "conditions": shifted(0.55), "robust_skill": 0.6},
+            "measurements_contradict",
+        ),
+        ({"score": 50, "robust_skill": 0.9}, "measurements_contradict"),
+    ],
+)
+def test_no_measurement_is_passed_over(raw, code):
+    assert codes(assessed(corruption=raw)) == [code]
+
+
+def test_a_reversed_interval_is_a_finding():
+    assert codes(assessed(accuracy=ACCURACY | {"ci95": [0.9, 0.8]})) == ["measurements_contradict"]
+
+
+def test_each_score_has_its_own_rounding():
+    found = assessed(calibration={"score": 74.4, "ece": 0.051234}, limited_data={"score": 33.33333})
+    assert found["findings"] == []
