@@ -88,7 +88,7 @@ WHO_MAY = {
     "POST /v1/holds": "board",
     "POST /v1/holds/release": "board",
     "POST /v1/key/rotate": "",
-    "POST /v1/jobs/scrub": "scheduler",
+    "POST /v1/jobs/scrub": "",
     "POST /v1/tokens/confirm": "",
     "POST /v1/tokens": "",
     "POST /v1/tokens/revoke": "",
