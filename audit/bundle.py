@@ -1,18 +1,31 @@
-"""An exported bundle, as a folder or a zip: files by path, and nothing else assumed."""
+"""An exported bundle, as a folder or a zip: files by path, and nothing else assumed.
 
+Its sender may be hostile, so nothing is extracted, no link is followed, and every read is capped.
+"""
+
+import io
 import os
+import stat
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, Self
 
 from medledger.ledger.proofs import ProofError
 
+MEBIBYTE = 1 << 20
+DEFAULT_FILE_CAP = 32 * MEBIBYTE
+
 # What file managers leave behind.
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+_FIRST_FILES = "/checkpoint", "/tile/", "/receipts/"
+# About 200,000 files, which take ten times as much memory as their index.
+_LARGEST_INDEX = 16 * MEBIBYTE
+# A log is full of hashes, which do not compress.
+_LARGEST_RATIO = 100
 
 
 class UnreadableError(Exception):
@@ -21,59 +34,130 @@ class UnreadableError(Exception):
 
 @dataclass(frozen=True)
 class Bundle:
-    _open: Callable[[str], IO[bytes]]
-    _paths: Callable[[], Iterator[str]]
+    """`paths` is None for a live ledger, which has no list of files."""
 
-    def paths(self) -> Iterator[str]:
-        for path in self._paths():
-            name = path.rpartition("/")[2]
-            if name and name not in _LITTER and not name.startswith("._"):
-                yield path
+    open: Callable[[str], IO[bytes]]
+    paths: Collection[str] | None
+    has_attachments: bool
+    file_cap: int = DEFAULT_FILE_CAP
+    prefetch: Callable[[list[str]], None] = lambda _: None
+
+    def under(self, prefix: str) -> Self:
+        inside = self.paths and [p.removeprefix(prefix) for p in self.paths if p.startswith(prefix)]
+        return replace(
+            self,
+            open=lambda path: self.open(prefix + path),
+            paths=inside,
+            prefetch=lambda paths: self.prefetch([prefix + path for path in paths]),
+        )
 
     def read(self, path: str, limit: int) -> bytes:
+        """A file over the format's `limit` is wrong. One over the cap is only too large to hold."""
         try:
-            with self._open(path) as file:
-                data = bytearray()
-                while len(data) <= limit and (piece := file.read(1 << 18)):
-                    data += piece
-        except (FileNotFoundError, KeyError):
+            with self.open(path) as file:
+                data = file.read(first := min(limit + 1, MEBIBYTE))
+                if len(data) == first:  # to ask for the most at once would map that much each time
+                    data += file.read(max(min(limit, self.file_cap) + 1 - first, 0))
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, KeyError):
             raise ProofError("the file is missing") from None
-        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        except (zipfile.BadZipFile, zlib.error, EOFError, UnicodeDecodeError) as error:
             raise ProofError(f"the file is damaged inside the zip: {error}") from None
-        except (OSError, RuntimeError) as error:
+        except (OSError, RuntimeError, OverflowError) as error:
             raise UnreadableError(f"{path} cannot be read: {error}") from None
         if len(data) > limit:
             raise ProofError(f"the file is over {limit:,} bytes")
-        return bytes(data)
+        if len(data) > self.file_cap:
+            cap = f"{self.file_cap // MEBIBYTE} MiB"
+            raise UnreadableError(f"{path} is over {cap}: --max-file-mib raises that cap")
+        return data
 
 
 @contextmanager
-def open_bundle(source: Path) -> Iterator[Bundle]:
+def open_bundle(source: Path, file_cap: int = DEFAULT_FILE_CAP) -> Iterator[Bundle]:
     if source.is_dir():
-        yield Bundle(lambda path: _open_plain(source / path), lambda: _walk(source))
+        top = f"{source}/"
+        yield _listed(lambda path: io.FileIO(top + path), list(_walk(top, "")), file_cap)
         return
     try:
-        archive = zipfile.ZipFile(source)
-    except (OSError, zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError) as error:
+        file = _SharedFile(source)
+    except OSError as error:
         raise UnreadableError(f"{source} is not a bundle: {error}") from None
-    with archive:
+    with file, _open_zip(file, source) as archive:
         names = archive.namelist()
-        if len(set(names)) != len(names):  # two readers could each see another file
-            raise UnreadableError(f"{source} holds two files under one name")
         # Zipping the exported folder by hand puts its name in front of every path.
-        top = min((n for n in names if f"/{n}".endswith("/checkpoint")), key=len, default="")
-        prefix = top.removesuffix("checkpoint")
+        marks = (f"/{name}".partition(mark) for name in names for mark in _FIRST_FILES)
+        prefix = min((f"{top}/"[1:] for top, found, _ in marks if found), key=len, default="")
         inside = [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
-        yield Bundle(lambda path: archive.open(prefix + path), lambda: iter(inside))
+        yield _listed(lambda path: archive.open(prefix + path), inside, file_cap)
 
 
-def _open_plain(path: Path) -> IO[bytes]:
-    if not path.is_file():  # a pipe would hang the audit
-        raise FileNotFoundError(path)
-    return path.open("rb")
+def _listed(opener: Callable[[str], Any], paths: list[str], file_cap: int) -> Bundle:
+    names = ((path, path.rpartition("/")[2]) for path in paths)
+    kept = [p for p, name in names if name and name not in _LITTER and not name.startswith("._")]
+    return Bundle(opener, kept, any(path.startswith("attachments/") for path in kept), file_cap)
 
 
-def _walk(top: Path) -> Iterator[str]:
-    for folder, _, names in os.walk(top):
-        prefix = Path(folder).relative_to(top).as_posix()
-        yield from (name if prefix == "." else f"{prefix}/{name}" for name in names)
+def _walk(top: str, prefix: str) -> Iterator[str]:
+    try:
+        found = list(os.scandir(top + prefix))
+    except OSError as error:
+        raise UnreadableError(f"{top}{prefix} cannot be read: {error}") from None
+    for one in found:
+        if one.is_dir(follow_symlinks=False) and prefix.count("/") < 100:
+            yield from _walk(top, f"{prefix}{one.name}/")
+        elif one.is_file(follow_symlinks=False):
+            yield prefix + one.name
+        else:  # a link could show the audit any file, and a pipe would hang it
+            raise UnreadableError(f"{prefix}{one.name} is a link, or not a plain file")
+
+
+def _open_zip(file: "_SharedFile", source: Path) -> zipfile.ZipFile:
+    try:
+        file.largest_read = _LARGEST_INDEX
+        archive = zipfile.ZipFile(file)
+        file.largest_read = None
+    except (OSError, ValueError, zipfile.BadZipFile, NotImplementedError) as error:
+        raise UnreadableError(f"{source} is not a bundle: {error}") from None
+    members = archive.infolist()
+    if len({member.filename for member in members}) != len(members):
+        raise UnreadableError(f"{source} holds two files under one name")  # readers would differ
+    if sum(member.file_size for member in members) > _LARGEST_RATIO * file.size + 8 * MEBIBYTE:
+        raise UnreadableError(f"{source} unpacks to over {_LARGEST_RATIO} times its size")
+    for member in members:
+        name = member.orig_filename
+        if name.startswith("/") or ".." in name.split("/") or {"\\", ":", "\0"} & set(name):
+            raise UnreadableError(f"{source} holds a path that climbs out of it: {name!r:.200}")
+        if stat.S_ISLNK(member.external_attr >> 16):
+            raise UnreadableError(f"{source} holds a link: {name!r:.200}")
+        # zipfile unpacks the other methods with no bound on memory.
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise UnreadableError(f"{source} is compressed with another method than deflate")
+    return archive
+
+
+class _SharedFile(io.FileIO):
+    """Keeps its own position, since forked workers would move one another's."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.size, self._position = os.fstat(self.fileno()).st_size, 0
+        self.largest_read: int | None = None
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        position = (0, self._position, self.size)[whence] + offset
+        if position < 0:
+            raise OSError("it is cut short")
+        self._position = position
+        return position
+
+    def read(self, count: int | None = -1, /) -> bytes:
+        left = max(self.size - self._position, 0)
+        count = left if count is None or count < 0 else min(count, left)
+        if count > (self.largest_read or count):
+            raise UnreadableError("the zip lists too many files: export to a folder instead")
+        data = os.pread(self.fileno(), count, self._position)
+        self._position += len(data)
+        return data

@@ -3,82 +3,124 @@
 import base64
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from functools import partial
 from hashlib import sha256
 
 from medledger.anchors.token import MAX_REPLY_BYTES
-from medledger.audit.reader import LogReader
-from medledger.audit.report import Report
+from medledger.audit.cores import on_every_core
+from medledger.audit.logs import Log, Logs
+from medledger.audit.report import Report, Verdict, only
+from medledger.audit.scan import LANDMARKS, ROUTINE, Scanned, compare_attachments, scan
 from medledger.audit.tree_check import TreeCheck
 from medledger.audit.trust import Progress
 from medledger.ledger.proofs import ProofError, tiles
-from medledger.ledger.proofs.entry import ERASED, NO_PREVIOUS, Entry, payload_of
-from medledger.ledger.proofs.tiles import Tile
+from medledger.ledger.proofs.entry import ERASED, NO_PREVIOUS, Entry, parse_time, payload_of
+from medledger.ledger.proofs.keyring import open_handover
+from medledger.ledger.proofs.tiles import TILE_WIDTH, Tile
+from medledger.ledger.proofs.tree import leaf_hash
 from medledger.schemas.canonical import Document
-from medledger.schemas.events import EVENTS
+from medledger.schemas.events import EVENTS, RULES_VERSION
 from medledger.schemas.refusals import InvalidError
+from medledger.standards.erasure import ERASABLE, spans_of, without
 
-# `attachment` sorts first among a decision's members.
-_NAMES_ENVELOPE = re.compile(rb'.{33}\{"attachment":"([0-9a-f]{64})"')
+UNEXPLAINED = "erased with no event to say so"
+
 _ANCHOR_FILE = re.compile(r"anchors/(0|[1-9][0-9]{0,18})\.(?:checkpoint|tsr)")
-_READ_HERE = {"ledger.created", "anchor.recorded", "clock.corrected"}
+_TILES_PER_TASK = 32
 
 
-@dataclass
-class Landmarks:
-    """What the later steps need of the pass."""
-
-    created: Document = field(default_factory=dict)
-    anchors: dict[int, bool] = field(default_factory=dict)  # whether each says it is self-issued
-    corrections: dict[int, range] = field(default_factory=dict)
-    tree_holds: bool = False
-    is_readable: bool = True  # false if any entry is of a newer format
-
-
-def check_integrity(log: LogReader, report: Report, progress: Progress) -> Landmarks:
-    size = log.head.size
-    files = has_envelopes = 0
-    for path in log.bundle.paths():
-        files += 1
-        has_envelopes |= path.startswith(tiles.ENVELOPES)
-    if not 0 < size <= (files + 1000) * tiles.TILE_WIDTH:  # or a false size would take for ever
-        report.fail(
-            1, f"it is for {size} entries, which the bundle does not hold", file="checkpoint"
-        )
-        return Landmarks()
-    tree, walk = TreeCheck(log, report), _Walk(log, report, bool(has_envelopes))
-    for tile in tiles.tiles_in(tiles.ENTRIES, size):
-        walk.take(tile, tree.take(tile))
+def check_integrity(log: Log, report: Report, progress: Progress) -> None:
+    reader, paths, size = log.reader, log.reader.bundle.paths, log.size
+    # A false size would take for ever.
+    if not size or (paths is not None and size > (len(paths) + 1000) * TILE_WIDTH):
+        detail = f"it is for {size} entries, which the bundle does not hold"
+        report.fail(1, detail, file="checkpoint")
+        return
+    numbers = range(reader.start // TILE_WIDTH, -(-size // TILE_WIDTH))
+    folders = [tiles.ENTRIES, tiles.hash_folder(0), tiles.PAYLOADS]
+    folders += [tiles.ENVELOPES] * reader.bundle.has_attachments
+    for some in (numbers[at : at + 16] for at in range(0, len(numbers), 16) if paths is None):
+        reader.bundle.prefetch([Tile.at(f, number, size).path for number in some for f in folders])
+        progress("Fetching entries", some.stop * TILE_WIDTH, size)
+    tasks = [numbers[at : at + _TILES_PER_TASK] for at in range(0, len(numbers), _TILES_PER_TASK)]
+    tree, walk = TreeCheck(reader, report), _Walk(log, report)
+    for task, scans in zip(tasks, on_every_core(partial(scan, reader), tasks), strict=True):
+        for number, scanned in zip(task, scans, strict=True):
+            tile = Tile.at(tiles.ENTRIES, number, size)
+            if scanned:
+                tree.take_sound(scanned.leaves, scanned.root)
+                walk.take_sound(tile, scanned)
+            else:
+                walk.take(tile, tree.take(tile))
         progress("Rehashing entries", tile.positions.stop, size)
-    walk.found.tree_holds = tree.finish()
-    for path in log.bundle.paths():
-        if _is_stray(path, size, walk):
-            report.fail(1, "the log has no place for this file", file=path)
-    return walk.found
+    log.tree_holds = tree.finish()
+    for path in (path for path in paths or () if _is_stray(path, log, walk.lost_any)):
+        report.fail(1, "the log has no place for this file", file=path)
 
 
-def _is_stray(path: str, size: int, walk: "_Walk") -> bool:
+def check_erasures(logs: Logs, report: Report) -> None:
+    """Once all logs are read, since a later one may erase in an earlier."""
+    is_sound = report.verdict(1) is not Verdict.FAILED and all(o.is_readable for o in logs.each)
+    spans = [
+        range(log.zero + start, log.zero + stop)
+        for log in logs.each
+        for start, stop in log.found.erased_attachments
+    ]
+    for log in logs.each:
+        own = [range(span.start - log.zero, span.stop - log.zero) for span in spans]
+        with log.placing(report):
+            for seq in (seq for seq in log.gone_payloads if log.zero + seq not in logs.stand_ins):
+                path = log.reader.tile(tiles.PAYLOADS, seq).path
+                report.fail(1, f"the payload was {UNEXPLAINED}", only(seq), path)
+            for span in without(log.gone_attachments, own):
+                path = log.reader.tile(tiles.ENVELOPES, span.start).path
+                report.fail(1, f"the attachment was {UNEXPLAINED}", span, path)
+            for target, seq in log.erasures.items() if is_sound else ():
+                is_earlier = logs.positions.start <= log.zero + target < log.zero + seq
+                if not is_earlier or logs.entry(log.zero + target).type not in ERASABLE:
+                    report.fail(1, "its target is no earlier decision or evaluation", only(seq))
+
+
+def anchor_files(seq: int, anchor: Document) -> dict[str, bytes]:
+    """An anchor's stamped bytes and reply, as a bundle holds them for `openssl ts -verify`."""
+    return {
+        f"anchors/{seq}.checkpoint": anchor["checkpoint"].encode(),
+        f"anchors/{seq}.tsr": base64.b64decode(anchor["reply_b64"], validate=True),
+    }
+
+
+def _is_stray(path: str, log: Log, lost_any: bool) -> bool:
     """An added anchor or tile would mislead whoever reads the bundle with other tools."""
+    if path.startswith(tiles.PREDECESSOR):
+        return "predecessor" not in log.found.created and not lost_any
     if not path.startswith(("tile/", "payloads/", "anchors/", "attachments/")):
         return False
     if match := _ANCHOR_FILE.fullmatch(path):
-        return int(match[1]) not in walk.found.anchors and not walk.lost_any
+        return int(match[1]) not in log.found.anchors and not lost_any
     tile = Tile.parse(path)
-    return tile is None or tile != Tile.at(tile.folder, tile.number, size)
+    return tile is None or tile != Tile.at(tile.folder, tile.number, log.size)
 
 
 class _Walk:
-    """Follows the chain, and checks what each entry commits to."""
+    """Follows the chain from tile to tile, and through a damaged tile from entry to entry."""
 
-    def __init__(self, log: LogReader, report: Report, has_envelopes: bool) -> None:
-        self._log = log
+    def __init__(self, log: Log, report: Report) -> None:
+        self._log, self._reader, self._found = log, log.reader, log.found
         self._report = report
-        self._has_envelopes = has_envelopes
-        self._link: str | None = NO_PREVIOUS.hex()
-        self._next: int | None = 0
-        self._time, self._instant = "", 0
-        self.found = Landmarks()
+        self._link: str | None = None if log.reader.start else NO_PREVIOUS.hex()
+        self._next: int | None = log.reader.start
+        self._time = ""
         self.lost_any = False
+
+    def take_sound(self, tile: Tile, scanned: Scanned) -> None:
+        self._follow(tile.positions.start, b"", scanned.first)
+        self._link, self._next = leaf_hash(scanned.last).hex(), tile.positions.stop
+        self._time = Entry.parse(scanned.last).recorded_utc if tile.width > 1 else self._time
+        self._log.gone_payloads += scanned.gone_payloads
+        self._log.gone_attachments += scanned.gone_attachments
+        self._log.last_runs += [] if scanned.last_run is None else [scanned.last_run]
+        for other in scanned.others:
+            self._note(*other)
 
     def take(self, tile: Tile, run: Sequence[tuple[bytes, bytes | None]]) -> None:
         entries = {
@@ -88,13 +130,13 @@ class _Walk:
         }
         lines = self._payload_lines(tile._replace(folder=tiles.PAYLOADS), entries)
         self.lost_any |= len(lines) < tile.width
-        self._check_envelopes(tile._replace(folder=tiles.ENVELOPES), lines)
+        if self._reader.bundle.has_attachments:
+            self._check_attachments(tile._replace(folder=tiles.ENVELOPES), lines)
         for position, line in lines.items():
-            kind = entries[position].type
-            if kind in _READ_HERE or position == 0:
-                self._read_payload(position, kind, line)
-            elif kind not in EVENTS:
-                self._report.doubt(1, f"{kind} is newer than this verifier", _only(position))
+            if line == ERASED:
+                self._log.gone_payloads.append(position)
+            if entries[position].type not in ROUTINE or position == 0:
+                self._note(position, entries[position].type, line)
 
     def _follow(self, position: int, leaf: bytes, data: bytes | None) -> Entry | None:
         link, expected = self._link, self._next
@@ -107,15 +149,15 @@ class _Walk:
                 self._check_time(entry)
         except ProofError as error:
             if re.search(rb'"v":([2-9]|[1-9][0-9]+)[,}]', data):
-                self.found.is_readable = False
-                self._report.doubt(1, "the format is newer than this verifier", _only(position))
+                self._log.is_readable = False
+                self._report.doubt(1, "the format is newer than this verifier", only(position))
             else:
-                self._report.fail(1, str(error), _only(position))
+                self._report.fail(1, str(error), only(position))
             return None
         if expected is not None and entry.seq > expected:
             self._report.fail(1, "missing from the chain", range(expected, entry.seq))
         elif expected is not None and entry.seq < expected:
-            self._report.fail(1, f"stands again at position {position}", _only(entry.seq))
+            self._report.fail(1, f"stands again at position {position}", only(entry.seq))
         elif link is not None and entry.prev_hash != link:
             span = range(max(entry.seq - 1, 0), entry.seq + 1)
             self._report.fail(1, "the later does not link to the earlier", span)
@@ -123,85 +165,99 @@ class _Walk:
         return entry
 
     def _check_time(self, entry: Entry) -> None:
-        if entry.recorded < self._instant and entry.type != "clock.corrected":
-            self._report.fail(1, "dated before the entry that it follows", _only(entry.seq))
-        self._time, self._instant = entry.recorded_utc, entry.recorded
+        parse_time(entry.recorded_utc)
+        if entry.recorded_utc < self._time and entry.type != "clock.corrected":
+            self._report.fail(1, "dated before the entry that it follows", only(entry.seq))
+        self._time = entry.recorded_utc
 
     def _payload_lines(self, tile: Tile, entries: dict[int, Entry]) -> dict[int, bytes]:
-        """The lines that match their entries, by position."""
+        """The lines that match their entries, or that may have been erased, by position."""
         try:
-            lines = self._log.lines(tile)
+            lines = self._reader.lines(tile)
         except ProofError as error:
             self._report.fail(1, str(error), tile.positions, tile.path)
             return {}
-        hashes = [sha256(line).hexdigest() for line in lines]
-        if hashes == [entry.payload_hash for entry in entries.values()]:
-            return dict(zip(entries, lines, strict=True))
         # Matched by hash, so that one lost line does not condemn all that follow it.
-        held = dict(zip(hashes, lines, strict=True))
-        sound = {at: held[e.payload_hash] for at, e in entries.items() if e.payload_hash in held}
-        for position in sorted(entries.keys() - sound.keys()):
-            erased = lines[position - tile.positions.start :][:1] == [ERASED]
-            detail = "erased with no event to say so" if erased else "changed or removed"
-            self._report.fail(1, f"the payload was {detail}", _only(position), tile.path)
-        if len(sound) == tile.width:
+        held, sound = {sha256(line).hexdigest(): line for line in lines}, {}
+        for position, entry in entries.items():
+            is_gone = lines[position - tile.positions.start :][:1] == [ERASED]
+            if entry.payload_hash in held or (is_gone and entry.type in ERASABLE):
+                sound[position] = held.get(entry.payload_hash, ERASED)
+            else:
+                detail = (
+                    f"erased, which no {entry.type} may be" if is_gone else "changed or removed"
+                )
+                self._report.fail(1, f"the payload was {detail}", only(position), tile.path)
+        if len(sound) == tile.width and list(sound.values()) != lines:
             wrong = [at for at, line in zip(sound, lines, strict=False) if sound[at] != line]
             span = range(wrong[0], wrong[-1] + 1) if wrong else tile.positions[-1:]
             self._report.fail(1, "payload lines were added or reordered", span, tile.path)
         return sound
 
-    def _check_envelopes(self, tile: Tile, payloads: dict[int, bytes]) -> None:
-        named = {at: m[1] for at, line in payloads.items() if (m := _NAMES_ENVELOPE.match(line))}
-        if not self._has_envelopes:
-            self._report.lacked_input += len(named)
-            return
+    def _check_attachments(self, tile: Tile, payloads: dict[int, bytes]) -> None:
         try:
-            if len(lines := self._log.lines(tile)) != tile.width:
+            if len(lines := self._reader.lines(tile)) != tile.width:
                 raise ProofError(f"it holds {len(lines)} lines, not {tile.width}")
         except ProofError as error:
             self._report.fail(1, str(error), tile.positions, tile.path)
             return
-        for position in payloads:
-            line = lines[position - tile.positions.start]
-            digest = sha256(tiles.envelope_of(line)).hexdigest().encode() if line else None
-            if digest != named.get(position):
-                self._report.fail(1, "the envelope was changed", _only(position), tile.path)
+        beside = [lines[position % TILE_WIDTH] for position in payloads]
+        changed, gone = compare_attachments(list(payloads), list(payloads.values()), beside)
+        self._log.gone_attachments += gone
+        for position in changed:
+            self._report.fail(1, "the envelope was changed", only(position), tile.path)
 
-    def _read_payload(self, position: int, kind: str, line: bytes) -> None:
-        if (position == 0) != (kind == "ledger.created"):
-            self._report.fail(1, "ledger.created must be entry 0, and only that", _only(position))
+    def _note(self, position: int, kind: str, line: bytes) -> None:
+        if position < self._found.size:
             return
-        try:
-            payload = payload_of(line)
-            EVENTS[kind].check(payload)
-            if kind == "anchor.recorded":
-                self._check_anchor_files(position, payload)
-            elif kind == "clock.corrected":
-                named = range(payload["first_seq"], min(payload["last_seq"] + 1, position))
-                self.found.corrections[position] = named
-            else:
-                self.found.created = payload
-        except (ProofError, InvalidError, ValueError) as error:
-            self.lost_any = True
-            self._report.fail(1, f"the payload does not fit {kind}: {error}", _only(position))
+        if (position == 0) != (kind == "ledger.created"):
+            self._report.fail(1, "ledger.created must be entry 0, and only that", only(position))
+        elif kind not in EVENTS:
+            self._log.is_understood = False
+            self._report.doubt(1, f"{kind} is newer than this verifier", only(position))
+        else:
+            self._log.rare += [] if kind == "anchor.recorded" else [position]
+            try:
+                if kind in LANDMARKS:
+                    self._read_landmark(position, kind, payload_of(line))
+            except (ProofError, InvalidError, ValueError) as error:
+                self.lost_any = True
+                self._report.fail(1, f"the payload does not fit {kind}: {error}", only(position))
+
+    def _read_landmark(self, position: int, kind: str, payload: Document) -> None:
+        found = self._found
+        if isinstance(rules := payload.get("rules_version"), int) and rules > RULES_VERSION:
+            self._log.is_understood = False
+            self._report.doubt(1, f"rules version {rules} is newer than this verifier", range(1))
+        EVENTS[kind].check(payload)
+        if kind == "anchor.recorded":
+            self._check_anchor_files(position, payload)
+        elif kind == "clock.corrected":
+            stop = min(int(payload["last_seq"]) + 1, position)
+            found.corrections[position] = int(payload["first_seq"]), stop
+        elif kind == "key.rotated":
+            self._check_rotation(position, payload["handover"])
+        elif kind == "payload.erased":
+            found.stand_ins[int(payload["target"])] = payload["kept"]
+            self._log.erasures[int(payload["target"])] = position
+        elif kind == "attachment.erased":
+            found.erased_attachments += [(span.start, span.stop) for span in spans_of(payload)]
+        else:
+            found.created = payload
+
+    def _check_rotation(self, position: int, note: str) -> None:
+        handover = open_handover(note)
+        place = position, self._reader.entry(position).prev_hash
+        if handover.is_recovery or (handover.position, handover.digest) != place:
+            raise ProofError("the handover is for another place in a log")
+        self._found.rotations.append(note)
 
     def _check_anchor_files(self, position: int, anchor: Document) -> None:
-        self.found.anchors[position] = anchor["self_issued"]
-        for path, due in anchor_files(position, anchor).items():
+        self._found.anchors[position] = anchor["self_issued"]
+        files, bundle = anchor_files(position, anchor), self._reader.bundle
+        for path, due in files.items() if bundle.paths is not None else ():
             try:
-                if self._log.bundle.read(path, MAX_REPLY_BYTES) != due:
+                if bundle.read(path, MAX_REPLY_BYTES) != due:
                     raise ProofError("the file differs from what the log holds")
             except ProofError as error:
-                self._report.fail(1, str(error), _only(position), path)
-
-
-def anchor_files(seq: int, anchor: Document) -> dict[str, bytes]:
-    """An anchor's stamped bytes and reply, as a bundle holds them for `openssl ts -verify`."""
-    return {
-        f"anchors/{seq}.checkpoint": anchor["checkpoint"].encode(),
-        f"anchors/{seq}.tsr": base64.b64decode(anchor["reply_b64"], validate=True),
-    }
-
-
-def _only(position: int) -> range:
-    return range(position, position + 1)
+                self._report.fail(1, str(error), only(position), path)

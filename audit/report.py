@@ -1,14 +1,16 @@
 """What an audit found. "It is wrong" and "I could not check" are never mixed up."""
 
+from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 from medledger.schemas.canonical import Document
 
-STEPS = {1: "Integrity", 2: "Time", 3: "Continuity"}
+STEPS = {1: "Integrity", 2: "Time", 3: "Continuity", 4: "Authority", 5: "Meaning"}
 
 _MOST_PROBLEMS = 10_000
+_LONGEST_DETAIL = 1000
 
 
 class Verdict(IntEnum):
@@ -48,26 +50,53 @@ class Problem:
         return " in ".join(parts)
 
 
+def only(seq: int) -> range:
+    return range(seq, seq + 1)
+
+
 @dataclass
 class Report:
+    """`shift` and `prefix` place the log that is being read, if it is a predecessor."""
+
     accepted: Collection[str] = ()
+    last_step: int = max(STEPS)
     facts: Document = field(default_factory=dict)
     summaries: dict[int, str] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     unlisted: int = 0
-    lacked_input: int = 0
+    lacking: Counter[str] = field(default_factory=Counter)
+    not_established: list[str] = field(default_factory=list)
+    shift: int = 0
+    prefix: str = ""
     _latest: dict[tuple[object, ...], Problem] = field(default_factory=dict)
     _unlisted_failure: bool = False
 
     def fail(
         self, step: int, detail: str, entries: range | None = None, file: str | None = None
     ) -> None:
-        self._add(Problem(step, Verdict.FAILED, detail, entries, file))
+        self.add(Problem(step, Verdict.FAILED, detail, entries, file))
 
     def doubt(
-        self, step: int, detail: str, entries: range | None = None, excuse: str | None = None
+        self,
+        step: int,
+        detail: str,
+        entries: range | None = None,
+        excuse: str | None = None,
+        file: str | None = None,
     ) -> None:
-        self._add(Problem(step, Verdict.COULD_NOT_ESTABLISH, detail, entries, excuse=excuse))
+        self.add(Problem(step, Verdict.COULD_NOT_ESTABLISH, detail, entries, file, excuse))
+
+    def summarise(self, step: int, part: str) -> None:
+        if step <= self.last_step:
+            self.summaries[step] = "; ".join(filter(None, [self.summaries.get(step), part]))
+
+    def absorb(self, other: "Report") -> None:
+        """A worker's."""
+        for problem in other.problems:
+            self.add(problem)
+        self.lacking += other.lacking
+        self.unlisted += other.unlisted
+        self._unlisted_failure |= other._unlisted_failure
 
     def verdict(self, step: int | None = None) -> Verdict:
         found = {
@@ -86,11 +115,20 @@ class Report:
             "steps": [self._describe_step(step) for step in STEPS],
             "problems": [self._describe(problem) for problem in self.problems],
             "problems_not_listed": self.unlisted,
-            "checks_lacking_input": self.lacked_input,
+            "checks_lacking_input": self.lacking.total(),
+            "lacking": dict(+self.lacking),
+            "not_established": self.not_established,
         }
 
-    def _add(self, problem: Problem) -> None:
+    def add(self, problem: Problem) -> None:
         """Neighbouring entries with the same fault are one damaged range."""
+        if problem.step > self.last_step:
+            return
+        span = problem.entries and range(
+            problem.entries.start + self.shift, problem.entries.stop + self.shift
+        )
+        file = problem.file and self.prefix + problem.file
+        problem = replace(problem, detail=problem.detail[:_LONGEST_DETAIL], entries=span, file=file)
         kind = problem.step, problem.detail, problem.file
         last = self._latest.get(kind)
         if last and last.entries and problem.entries and last.entries.stop == problem.entries.start:

@@ -4,34 +4,30 @@ An operator who holds the key can rewrite the log and have it stamped afresh, bu
 timestamps. So a rewrite shows here, as entries that were anchored long after their own dates.
 """
 
+import base64
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from hashlib import sha256
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
-from medledger.anchors.token import (
-    MAX_REPLY_BYTES,
-    Stamp,
-    TokenError,
-    UntrustedTokenError,
-    verify_reply,
-)
-from medledger.audit.integrity import Landmarks
-from medledger.audit.reader import MAX_NOTE_BYTES, LogReader
-from medledger.audit.report import Report
+from medledger.anchors.token import Stamp, TokenError, UntrustedTokenError, verify_reply
+from medledger.audit.cores import on_every_core
+from medledger.audit.logs import Anchor, Landmarks, Log, Logs
+from medledger.audit.reader import LogReader
+from medledger.audit.report import Report, only
 from medledger.audit.trust import Progress, Trust
 from medledger.ledger.proofs import ProofError
+from medledger.ledger.proofs.entry import payload_of
 from medledger.ledger.proofs.note import Checkpoint
+from medledger.schemas.canonical import Document
 from medledger.standards.instants import DAY, SECOND, Instant, format_instant, format_span
 
 LONGEST_DELAY = DAY
 
-
-class Anchor(NamedTuple):
-    seq: int
-    size: int
-    stamp: Stamp
+_TOKENS_PER_TASK = 50
 
 
 class _Stretch(NamedTuple):
@@ -42,30 +38,83 @@ class _Stretch(NamedTuple):
     not_after: Instant | None
 
 
-def check_time(
-    log: LogReader, found: Landmarks, trust: Trust, report: Report, progress: Progress
-) -> None:
-    for seq, named in found.corrections.items():
-        detail = f"dated by a wrong clock, which entry {seq} corrected"
-        report.doubt(2, detail, named or range(seq, seq + 1), "clock")
-    anchors = list(_trusted_anchors(log, found, trust, report, progress))
-    _summarise(log, found, anchors, report)
+def check_time(logs: Logs, trust: Trust, report: Report, progress: Progress) -> None:
+    counted: list[list[Anchor]] = []
+    for log in reversed(logs.each):
+        with log.placing(report):
+            before = list(log.found.trusted)
+            log.found.trusted += _trusted_anchors(log, trust, report, progress)
+            later = [anchor.stamp for anchors in counted for anchor in anchors]
+            counted.append(_counted(log.found))
+            # A successor's entry 0 holds this log's head, so its anchors cover all of this.
+            covering = [Anchor(log.size, log.size, min(later))] if later else []
+            _check_log(log, counted[-1] + covering, _settled(log, before), trust, report)
+    for _, log in pairwise(logs.each):
+        if logs.entry(log.zero).recorded < logs.entry(log.zero - 1).recorded:
+            report.fail(2, "backdated: dated before the log that it continues", only(log.zero))
+    _summarise(logs, counted, trust, report)
+
+
+def allowed_delay(created: Document, trust: Trust) -> int:
+    promised = int(created["anchoring"]["max_delay_seconds"]) * SECOND if created else LONGEST_DELAY
+    return min(promised, LONGEST_DELAY) if trust.max_delay is None else trust.max_delay
+
+
+def open_stamp(reply_b64: str, note: str, trust: Trust) -> Stamp | None:
+    """None if it leads to none of the auditor's roots. Raises if it is false."""
+    try:
+        reply = base64.b64decode(reply_b64, validate=True)
+        with suppress(UntrustedTokenError):
+            return verify_reply(reply, sha256(note.encode()).digest(), trust.roots)
+    except (TokenError, ValueError) as error:
+        raise ProofError(str(error)) from None
+    return None
+
+
+def _check_log(log: Log, anchors: list[Anchor], settled: int, trust: Trust, report: Report) -> None:
+    reader, found = log.reader, log.found
+    for seq, named in _corrections(found).items():
+        if seq >= found.size:
+            detail = f"dated by a wrong clock, which entry {log.zero + seq} corrected"
+            report.doubt(2, detail, named or only(seq), "clock")
     if not anchors:
         why = "leads to a root that you gave" if trust.roots else "is trusted: give --tsa-root"
         report.doubt(2, f"no anchor {why}, so nothing dates the entries")
         return
-    promised = found.created["anchoring"]["max_delay_seconds"] * SECOND
-    allowed = min(promised, LONGEST_DELAY) if trust.max_delay is None else trust.max_delay
+    allowed, corrected = allowed_delay(found.created, trust), _corrections(found).values()
     late: list[range] = []
-    for stretch in _stretches(log, found, anchors):
-        if not any(stretch.span.start in named for named in found.corrections.values()):
-            _check_order(log, stretch, trust, report)
+    for stretch in _stretches(reader, found, anchors):
+        if stretch.span.stop <= settled:
+            continue
+        if not any(stretch.span.start in named for named in corrected):
+            _check_order(reader, stretch, trust, report)
         if stretch.span.start not in found.anchors:
-            _check_delay(log, stretch, allowed, trust.at, report, late)
+            _check_delay(reader, stretch, allowed, trust.at, report, late)
     for span in _outages(late, found):
-        report.doubt(
-            2, f"late: first timestamped over {format_span(allowed)} after its date", span, "late"
-        )
+        detail = f"late: first timestamped over {format_span(allowed)} after its date"
+        report.doubt(2, detail, span, "late")
+
+
+def _settled(log: Log, before: list[Anchor]) -> int:
+    """How many entries an earlier run has dated more tightly than any new anchor can."""
+    fresh = [anchor.stamp.time for anchor in log.found.trusted[len(before) :]]
+    earliest = min(fresh, default=None)
+    sizes = [one.size for one in before if earliest is None or one.stamp.time <= earliest]
+    return log.found.size if log.zero else max(sizes, default=0)
+
+
+def _corrections(found: Landmarks) -> dict[int, range]:
+    return {seq: range(*named) for seq, named in found.corrections.items()}
+
+
+def _counted(found: Landmarks) -> list[Anchor]:
+    """The built-in authority shares the ledger's clock, and is wrong whenever that is."""
+    corrected = _corrections(found).values()
+    return [
+        anchor
+        for anchor in found.trusted
+        if not (anchor.stamp.self_issued and any(anchor.seq in named for named in corrected))
+    ]
 
 
 def _outages(late: list[range], found: Landmarks) -> list[range]:
@@ -78,26 +127,38 @@ def _outages(late: list[range], found: Landmarks) -> list[range]:
     return merged
 
 
-def _trusted_anchors(
-    log: LogReader, found: Landmarks, trust: Trust, report: Report, progress: Progress
-) -> Iterator[Anchor]:
-    for done, seq in enumerate(found.anchors if trust.roots else (), 1):
-        progress("Checking anchors", done, len(found.anchors))
-        note = log.bundle.read(f"anchors/{seq}.checkpoint", MAX_NOTE_BYTES)
-        reply = log.bundle.read(f"anchors/{seq}.tsr", MAX_REPLY_BYTES)
+def _trusted_anchors(log: Log, trust: Trust, report: Report, progress: Progress) -> list[Anchor]:
+    fresh = [seq for seq in log.found.anchors if seq >= log.found.size and trust.roots]
+    # The first is checked here, so that the workers are forked with the libraries loaded.
+    tasks = [fresh[at : at + _TOKENS_PER_TASK] for at in range(1, len(fresh), _TOKENS_PER_TASK)]
+    check, anchors = partial(_stamps, log.reader, trust), []
+    outcomes = chain(check(fresh[:1]), chain.from_iterable(on_every_core(check, tasks)))
+    for done, (seq, (note, stamp)) in enumerate(zip(fresh, outcomes, strict=True), 1):
+        progress("Checking anchors", done, len(fresh))
         try:
-            checkpoint = Checkpoint.unverified(note.decode())
-            log.extends(checkpoint)
-            stamp = verify_reply(reply, sha256(note).digest(), trust.roots)
-        except UntrustedTokenError:
+            log.reader.extends(checkpoint := Checkpoint.unverified(note))
+            if isinstance(stamp, ProofError):
+                raise stamp
+        except ProofError as error:
+            report.fail(2, f"the anchor is false: {error}", only(seq))
             continue
-        except (ProofError, TokenError) as error:
-            report.fail(2, f"the anchor is false: {error}", range(seq, seq + 1))
-            continue
-        stamp = stamp._replace(self_issued=stamp.self_issued or found.anchors[seq])
-        # The built-in authority shares the ledger's clock, and is wrong whenever that is.
-        if not (stamp.self_issued and any(seq in named for named in found.corrections.values())):
-            yield Anchor(seq, checkpoint.size, stamp)
+        if stamp:
+            stamp = stamp._replace(self_issued=stamp.self_issued or log.found.anchors[seq])
+            anchors.append(Anchor(seq, checkpoint.size, stamp))
+    return anchors
+
+
+def _stamps(
+    log: LogReader, trust: Trust, positions: list[int]
+) -> list[tuple[str, Stamp | ProofError | None]]:
+    found: list[tuple[str, Stamp | ProofError | None]] = []
+    for anchor in (payload_of(log.line(seq)) for seq in positions):
+        note = anchor["checkpoint"]
+        try:
+            found.append((note, open_stamp(anchor["reply_b64"], note, trust)))
+        except ProofError as error:
+            found.append((note, error))
+    return found
 
 
 def _stretches(log: LogReader, found: Landmarks, anchors: list[Anchor]) -> Iterator[_Stretch]:
@@ -108,7 +169,7 @@ def _stretches(log: LogReader, found: Landmarks, anchors: list[Anchor]) -> Itera
     sizes = [anchor.size for anchor in by_size]
     earliest = list(accumulate((anchor.stamp.time for anchor in reversed(by_size)), min))[::-1]
     cuts = {0, log.head.size, *sizes, *found.anchors, *(seq + 1 for seq in found.anchors)}
-    for seq, named in found.corrections.items():
+    for seq, named in _corrections(found).items():
         cuts |= {seq, *((named.start, named.stop) if named else ())}
     for start, stop in pairwise(sorted(cuts)):
         before, after = bisect_right(seqs, start), bisect_right(sizes, start)
@@ -153,24 +214,31 @@ def _dated_before(log: LogReader, span: range, moment: Instant) -> range:
     return span[: bisect_left(span, moment, key=lambda seq: log.entry(seq).recorded)]
 
 
-def _summarise(log: LogReader, found: Landmarks, anchors: list[Anchor], report: Report) -> None:
-    own = sum(anchor.stamp.self_issued for anchor in anchors)
-    covered = max((anchor.size for anchor in anchors), default=0)
-    tail = log.head.size - covered - sum(seq >= covered for seq in found.anchors)
-    newest = max((anchor.stamp.time for anchor in anchors), default=None)
+def _summarise(logs: Logs, counted: list[list[Anchor]], trust: Trust, report: Report) -> None:
+    """`counted` holds each log's anchors, the newest log's first."""
+    stamps = [anchor.stamp for anchors in counted for anchor in anchors]
+    own, held = sum(one.self_issued for one in stamps), sum(len(o.found.anchors) for o in logs.each)
+    covered = max((anchor.size for anchor in counted[0]), default=0)
+    tail = logs.newest.size - covered - sum(seq >= covered for seq in logs.newest.found.anchors)
+    newest = max((stamp.time for stamp in stamps), default=None)
     report.facts["anchors"] = {
-        "trusted": len(anchors),
+        "trusted": len(stamps),
         "self_issued": own,
-        "ignored": len(found.anchors) - len(anchors),
-        "roots": sorted({anchor.stamp.root for anchor in anchors}),
+        "ignored": held - len(stamps),
+        "roots": sorted({stamp.root for stamp in stamps}),
         "newest_utc": None if newest is None else format_instant(newest),
         "entries_not_yet_timestamped": tail,
     }
-    parts = [f"{len(anchors):,} of {len(found.anchors):,} anchors count"]
+    report.summarise(2, f"{len(stamps):,} of {held:,} anchors count")
     if newest is not None:
-        parts.append(f"the newest is of {format_instant(newest)[:19]}Z")
+        age = max(trust.at - newest, 0)
+        report.summarise(
+            2, f"the newest is of {format_instant(newest)[:19]}Z, {format_span(age)} old"
+        )
+        if trust.max_age is not None and age > trust.max_age:
+            detail = f"stale: the newest anchor is over {format_span(trust.max_age)} old"
+            report.doubt(2, f"{detail}, so the log may have been cut short")
     if own:
-        parts.append(f"{own:,} self-issued, which prove nothing against the operator")
+        report.summarise(2, f"{own:,} self-issued, which prove nothing against the operator")
     if tail:
-        parts.append(f"{tail:,} entries are signed, not yet timestamped")
-    report.summaries[2] = "; ".join(parts)
+        report.summarise(2, f"{tail:,} entries are signed, not yet timestamped")

@@ -45,6 +45,11 @@ class TreeCheck:
         held = dict(zip(leaves, entries, strict=True))
         return [(leaf, held.get(leaf)) for leaf in stated]
 
+    def take_sound(self, leaves: list[bytes], root: bytes) -> None:
+        """A tile whose entries and hashes agree. The `leaves` of a full one are not needed."""
+        for ascent in self._by_entries, self._by_tiles:
+            ascent.add(leaves, root)
+
     def finish(self) -> bool:
         """Whether the hash tiles are all there, and are those of the signed tree."""
         signed = self._log.head.root
@@ -90,9 +95,14 @@ class _Ascent:
         self._rows: dict[int, list[bytes]] = defaultdict(list)
         self._finished: dict[int, int] = defaultdict(int)
         self.mismatches: list[tuple[Tile, range, str]] = []
+        # What was audited before enters as the tiles state it. The root then proves those.
+        for level in tiles.hash_levels(log.start)[1:]:
+            self._finished[level], count = divmod(log.start >> TILE_HEIGHT * level, TILE_WIDTH)
+            tile = Tile.at(tiles.hash_folder(level), self._finished[level], log.head.size)
+            self._rows[level] = log.hashes(tile)[:count] if count else []
 
     def add(self, row: list[bytes], root: bytes) -> None:
-        if len(row) < TILE_WIDTH:
+        if 0 < len(row) < TILE_WIDTH:
             self._rows[0] = row
         else:
             self._climb(1, root)

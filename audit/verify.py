@@ -1,147 +1,220 @@
-"""`medledger verify`: the numbered steps, over a bundle or a single receipt."""
+"""`medledger verify`: the numbered steps, over a bundle, receipts or a live ledger."""
 
 import zipfile
+from collections import Counter
+from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from medledger.audit.bundle import Bundle, UnreadableError, open_bundle
-from medledger.audit.integrity import check_integrity
+from medledger.audit import receipts
+from medledger.audit.bundle import DEFAULT_FILE_CAP, Bundle, UnreadableError, open_bundle
+from medledger.audit.continuity import check_continuity, check_witnesses
+from medledger.audit.custody import check_custody
+from medledger.audit.held import Held
+from medledger.audit.integrity import UNEXPLAINED, check_erasures, check_integrity
+from medledger.audit.limits import state_limits
+from medledger.audit.live import Live, Mirror
+from medledger.audit.logs import Landmarks, Log, Logs
 from medledger.audit.reader import MAX_NOTE_BYTES, LogReader
 from medledger.audit.report import Report, Verdict
+from medledger.audit.state import Audited, State, terms_of
 from medledger.audit.timing import check_time
 from medledger.audit.trust import Progress, Trust
-from medledger.ledger.proofs import ProofError, encode_b64
-from medledger.ledger.proofs.entry import FORMAT_VERSION, Entry, payload_of
+from medledger.ledger.proofs import ProofError, encode_b64, tiles
 from medledger.ledger.proofs.note import Checkpoint
-from medledger.ledger.proofs.receipt import check_receipt
-from medledger.schemas.canonical import Document, canonical_json, parse_json
-from medledger.schemas.events import RECEIPT, RULES_VERSION
-from medledger.schemas.limits import MAX_BODY_BYTES
-from medledger.schemas.refusals import RefusalError
+from medledger.standards.instants import format_instant
 
-_NO_KEY = "no key is trusted, so anyone could have made this: give --key"
+_LIVE_TRIES = 3
 
 
-def verify(source: Path, trust: Trust, progress: Progress = lambda *_: None) -> Report:
-    report = Report(trust.accepted)
+@dataclass(frozen=True)
+class _Job:
+    trust: Trust
+    progress: Progress
+    state: Path | None
+    folder: Path
+
+
+def verify(
+    source: Path | Live,
+    trust: Trust,
+    progress: Progress = lambda *_: None,
+    *,
+    state: Path | None = None,
+    file_cap: int = DEFAULT_FILE_CAP,
+) -> Report:
+    report = Report(trust.accepted, trust.last_step)
     try:
-        if source.is_file() and source.suffix.lower() != ".zip" and not zipfile.is_zipfile(source):
-            _verify_receipt(source, trust, report)
-        else:
-            with open_bundle(source) as bundle:
-                _verify_bundle(bundle, trust, report, progress)
-    except UnreadableError as error:
+        with TemporaryDirectory() as folder:
+            job = _Job(trust, progress, state, Path(folder))
+            if isinstance(source, Live):
+                report = _verify_live(source, job, file_cap)
+            elif (
+                source.is_file()
+                and source.suffix.lower() != ".zip"
+                and not zipfile.is_zipfile(source)
+            ):
+                receipts.verify_receipt(source, trust, report)
+            else:
+                with open_bundle(source, file_cap) as bundle:
+                    report = _verify_files(bundle, job, report)
+    except (UnreadableError, OSError) as error:
         report.doubt(1, str(error))
-    if trust.complete and report.lacked_input:
-        report.doubt(1, f"{report.lacked_input:,} envelopes were left out of the bundle")
+    if trust.complete and report.lacking.total():
+        report.doubt(1, f"{report.lacking.total():,} checks lacked their input")
+    report.facts["judged_at_utc"] = format_instant(trust.at)
     return report
 
 
-def _verify_bundle(bundle: Bundle, trust: Trust, report: Report, progress: Progress) -> None:
-    head = _open_head(bundle, trust, report)
-    if head is None:
-        return
-    report.facts |= {"origin": head.origin, "size": head.size, "root": encode_b64(head.root)}
-    log = LogReader(bundle, head)
-    found = check_integrity(log, report, progress)
-    if found.created:
-        _check_creation(found.created, head, trust, report)
-    if found.tree_holds:
-        _check_continuity(log, trust, report)
-    if report.verdict(1) is not Verdict.FAILED and found.is_readable:
-        report.summaries[1] = f"{head.size:,} entries: payloads, chain, tree and tiles all rehashed"
-        check_time(log, found, trust, report, progress)
+def _verify_files(bundle: Bundle, job: _Job, report: Report) -> Report:
+    paths = bundle.paths or ()
+    if any(path == "checkpoint" or path.startswith("tile/") for path in paths):
+        return _verify_ledger(bundle, None, job)
+    if not any(path.startswith(receipts.FOLDER) for path in paths):
+        raise UnreadableError("this is not a bundle: it has no checkpoint, tiles or receipts")
+    receipts.verify_disclosure(bundle, job.trust, report, job.progress)
+    return report
 
 
-def _open_head(bundle: Bundle, trust: Trust, report: Report) -> Checkpoint | None:
-    """A checkpoint with a bad signature is still returned, so that other damage can be named."""
-    if not any(path == "checkpoint" or path.startswith("tile/") for path in bundle.paths()):
-        raise UnreadableError("this is not a bundle: it has no checkpoint and no tiles")
-    head = None
-    try:
-        note = bundle.read("checkpoint", MAX_NOTE_BYTES).decode(errors="replace")
-        head = Checkpoint.unverified(note)
-        if trust.key:
-            Checkpoint.open(note, trust.key)
-        else:
-            report.doubt(1, _NO_KEY)
-    except ProofError as error:
-        report.fail(1, str(error), file="checkpoint")
-    return head
+def _verify_live(live: Live, job: _Job, file_cap: int) -> Report:
+    """An erasure that comes while the log is read leaves a gap that the head does not explain."""
+    for _ in range(_LIVE_TRIES):
+        with TemporaryDirectory(dir=job.folder) as files:
+            mirror = Mirror(live, Path(files), file_cap)
+            if job.trust.witnesses:
+                mirror.ask_for_cosignatures()
+            if job.trust.last_step >= 5:
+                mirror.ask_what_it_shows()
+            report = _verify_ledger(mirror.bundle, mirror, job)
+        has_gap = any(problem.detail.endswith(UNEXPLAINED) for problem in report.problems)
+        if not has_gap or mirror.head_now().size == report.facts["size"]:
+            break
+    return report
 
 
-def _check_creation(created: Document, head: Checkpoint, trust: Trust, report: Report) -> None:
-    report.facts["simulated"] = created.get("simulated", False)
-    if report.verdict() is Verdict.FAILED:
-        return
-    other_key = trust.key is not None and created["verifier_key"] != str(trust.key)
-    if created["origin"] != head.origin or other_key:
-        report.fail(1, "it names another origin or key than the checkpoint", range(1))
-    if created["rules_version"] > RULES_VERSION:
-        report.doubt(1, f"rules version {created['rules_version']} is newer than this verifier")
-
-
-def _check_continuity(log: LogReader, trust: Trust, report: Report) -> None:
-    """Step 3. An authority will stamp both sides of a fork; an auditor's memory will not."""
-    if trust.key is None or not trust.since:
-        return
-    for note in trust.since:
-        try:
-            earlier = Checkpoint.open(note, trust.key)
-        except ProofError as error:
-            report.doubt(3, f"your earlier checkpoint cannot be used: {error}")
-            continue
-        try:
-            log.extends(earlier)
-        except ProofError as error:
-            report.fail(3, f"the log contradicts your earlier checkpoint: {error}")
-    report.summaries[3] = f"compared with {len(trust.since)} earlier checkpoints"
-
-
-def _verify_receipt(source: Path, trust: Trust, report: Report) -> None:
-    receipt, answer = _read_receipt(source)
-    if isinstance(receipt["v"], int) and receipt["v"] > FORMAT_VERSION:
-        raise UnreadableError("the receipt's format is newer than this verifier")
-    if trust.key is None:
-        raise UnreadableError(_NO_KEY)
-    try:
-        RECEIPT.check(receipt)
-        entry, head = check_receipt(receipt, trust.key)  # type: ignore[arg-type]
-        _check_answer(answer, receipt, entry)
-    except (ProofError, RefusalError) as error:
-        report.fail(1, str(error), file=source.name)
-        return
-    report.facts |= {"origin": head.origin, "size": head.size, "root": encode_b64(head.root)}
-    report.summaries[1] = (
-        f"entry {entry.seq} ({entry.type}) is in the signed log. A receipt proves inclusion only:"
-        " not its time, and not what came after it"
+def _verify_ledger(bundle: Bundle, mirror: Mirror | None, job: _Job) -> Report:
+    """A failure is always named by a whole audit."""
+    state, terms = (
+        State(job.state, job.folder / "audit.db"),
+        terms_of(job.trust, bundle.has_attachments),
     )
-    if trust.since:
-        report.doubt(3, "a receipt cannot be compared with an earlier checkpoint; a bundle can")
+    if state.audited.terms == terms:
+        audit = _Audit(bundle, mirror, job, state, state.audited)
+        if audit.run() and audit.report.verdict() is not Verdict.FAILED:
+            return audit.report
+    audit = _Audit(bundle, mirror, job, state, Audited(terms))
+    audit.run()
+    return audit.report
 
 
-def _check_answer(answer: Document, receipt: Document, entry: Entry) -> None:
-    """People read what stands around a saved answer's receipt, so that must be true too."""
-    payload = payload_of(receipt["payload_line"].encode()) if answer else {}
-    due = payload | {
-        "seq": entry.seq,
-        "entry": entry._asdict() | {"v": receipt["v"]},
-        "payload": payload,
-        "proof": receipt["proof"],
-    }
-    # A batch's answer lists the findings of all its entries, and the receipt holds only the first.
-    for name in answer.keys() & due.keys() - ({"findings"} if "decision" in payload else set()):
-        if canonical_json(answer[name]) != canonical_json(due[name]):
-            raise ProofError(f"its `{name}` is not what its receipt proves")
+class _Audit:
+    def __init__(
+        self, bundle: Bundle, mirror: Mirror | None, job: _Job, state: State, before: Audited
+    ) -> None:
+        self._bundle, self._mirror, self._state, self._before = bundle, mirror, state, before
+        self._trust, self._progress = job.trust, job.progress
+        self.report = report = Report(job.trust.accepted, job.trust.last_step)
+        report.lacking = Counter(before.lacking)
+        for step, detail, start, stop, excuse in before.excused:
+            report.doubt(step, detail, range(start, stop), excuse)
+
+    def run(self) -> bool:
+        """False if what was audited before cannot be built on."""
+        try:
+            if (logs := self._read_logs()) is None:
+                return not self._before.logs
+            self._run_steps(logs)
+        except UnreadableError as error:
+            self.report.doubt(1, str(error))
+        except ProofError as error:  # in the checkpoint, or in a tile that was read to go back
+            self.report.fail(
+                1, str(error), file=None if "size" in self.report.facts else "checkpoint"
+            )
+        return True
+
+    def _read_logs(self) -> Logs | None:
+        """A checkpoint with a bad signature is still followed, so that other damage is named."""
+        note = self._bundle.read("checkpoint", MAX_NOTE_BYTES).decode(errors="replace")
+        head, report = Checkpoint.unverified(note), self.report
+        report.facts |= {"origin": head.origin, "size": head.size, "root": encode_b64(head.root)}
+        each: list[Log] = []
+        while True:
+            found = self._before.logs.get(head.origin, Landmarks())
+            if self._before.logs and not 0 < found.size <= head.size:
+                return None
+            prefix, zero = tiles.PREDECESSOR * len(each), each[0].zero - head.size if each else 0
+            start = max(found.size - 1, 0) // tiles.TILE_WIDTH * tiles.TILE_WIDTH
+            bundle = self._bundle.under(prefix) if prefix else self._bundle
+            each.insert(0, log := Log(LogReader(bundle, head, start), note, zero, prefix, found))
+            with log.placing(report):
+                check_integrity(log, report, self._progress)
+            # Whatever rested on an erased result must be projected anew.
+            if found.size and any("record" in found.stand_ins[target] for target in log.erasures):
+                return None
+            if "predecessor" not in found.created:
+                return Logs(each)
+            head = Checkpoint.unverified(note := found.created["predecessor"]["surviving"])
+
+    def _run_steps(self, logs: Logs) -> None:
+        trust, report, newest = self._trust, self.report, logs.newest
+        check_erasures(logs, report)
+        keyring = check_custody(logs, trust.key, report)
+        report.facts |= {"simulated": newest.found.created.get("simulated", False)}
+        report.facts |= {"checkpoint": newest.note, "audited_before": newest.found.size}
+        if trust.key and all(log.tree_holds for log in logs.each):
+            kept = {one.checkpoint: one for one in (self._before.head, self._state.seen) if one}
+            check_continuity(logs, [*trust.since, *kept.values()], trust, report)
+            if trust.witnesses:
+                notes = [newest.note, *(self._mirror.witnessed if self._mirror else ())]
+                check_witnesses(logs, notes, trust, report)
+        if report.verdict(1) is Verdict.FAILED or not all(log.is_readable for log in logs.each):
+            return
+        self._summarise_integrity(logs)
+        if trust.last_step >= 2:
+            check_time(logs, trust, report, self._progress)
+        is_forked = report.verdict(3) is Verdict.FAILED and bool(self._before.logs)
+        if trust.last_step >= 4 and all(log.is_understood for log in logs.each) and not is_forked:
+            self._check_meaning(logs)
+        state_limits(report, trust, is_live=self._mirror is not None)
+        if keyring and report.verdict() is not Verdict.FAILED and not _is_unrelated(report):
+            self._save(logs, Held("", newest.note, keyring.notes))
+
+    def _summarise_integrity(self, logs: Logs) -> None:
+        fresh = sum(log.size - log.found.size for log in logs.each)
+        self.report.summarise(1, f"{fresh:,} entries: payloads, chain, tree and tiles all rehashed")
+        if fresh < len(logs.positions):
+            earlier = len(logs.positions) - fresh
+            self.report.summarise(1, f"the {earlier:,} before them rest on your state file")
+        if rotations := sum(len(log.found.rotations) for log in logs.each):
+            self.report.summarise(1, f"the key was followed through {rotations:,} rotations")
+
+    def _check_meaning(self, logs: Logs) -> None:
+        from medledger.audit.meaning import check_meaning, opened  # slow to import
+        from medledger.audit.shown import check_shown
+
+        scratch, trust = self._state.scratch, self._trust
+        check_meaning(logs, scratch, self._before.totals, trust, self.report, self._progress)
+        if self._mirror and self.report.verdict(5) is not Verdict.FAILED:
+            with opened(scratch) as connection:
+                check_shown(connection, self._mirror, logs.newest, trust, self.report)
+
+    def _save(self, logs: Logs, head: Held) -> None:
+        report, audited = self.report, None
+        if report.verdict() is Verdict.VERIFIED:
+            audited = replace(
+                self._before,
+                head=head,
+                logs={o.reader.head.origin: replace(o.found, size=o.size) for o in logs.each},
+                lacking=report.lacking,
+                excused=[
+                    (one.step, one.detail, one.entries.start, one.entries.stop, one.excuse)
+                    for one in report.problems
+                    if one.entries
+                ],
+            )
+        self._state.save(head, audited)
 
 
-def _read_receipt(source: Path) -> tuple[Document, Document]:
-    """A receipt, and the answer of the API that holds it, if that was saved whole."""
-    try:
-        with source.open("rb") as file:
-            found = parse_json(file.read(MAX_BODY_BYTES))
-    except (OSError, RefusalError) as error:
-        raise UnreadableError(f"{source} is neither a bundle nor a receipt: {error}") from None
-    receipt = found.get("receipt", found) if isinstance(found, dict) else None
-    if not isinstance(receipt, dict) or "v" not in receipt:
-        raise UnreadableError(f"{source} is neither a bundle nor a receipt")
-    return receipt, {} if receipt is found else found
+def _is_unrelated(report: Report) -> bool:
+    """A state file of another ledger must not be overwritten."""
+    return any(problem.step == 3 and problem.file for problem in report.problems)

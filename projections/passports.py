@@ -102,11 +102,13 @@ def changes_of(connection: Connection, seq: int, size: int) -> list[tuple[Instan
     return [(row.effective, Status(row.status)) for row in connection.execute(rows)]
 
 
-def expiries_due(connection: Connection, size: int, now: Instant) -> list[Standing]:
+def expiries_due(
+    connection: Connection, size: int, now: Instant, *wanted: ColumnElement[bool]
+) -> list[Standing]:
     """The passports that have expired, by date or otherwise, with no `passport.expired` yet."""
     by_date = changes.c.status.in_(LIVE) & (passports.c.expiry <= now)
     early = (changes.c.status == Status.EXPIRED.value) & (changes.c.event != "passport.expired")
-    due = _standings(size).where(by_date | early)
+    due = _standings(size).where(by_date | early, *wanted)
     return _fetch(connection, due.order_by(passports.c.expiry, passports.c.seq))
 
 

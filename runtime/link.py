@@ -1,6 +1,7 @@
 """A host's way to its ledger. It takes the ledger's word for nothing that a proof can show."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     import httpx
 
 _MEMORY = "ledger.state"
+_LONGEST_PROBLEM = 1 << 20
 
 
 class Ledger:
@@ -131,18 +133,24 @@ def recoveries_seen(log_dir: Path) -> int:
 
 
 def send(client: "httpx.Client", method: str, path: str, **request: Any) -> bytes:
+    return b"".join(stream(client, method, path, **request))
+
+
+def stream(client: "httpx.Client", method: str, path: str, **request: Any) -> Iterator[bytes]:
     """The body of a successful answer. Anything else is raised as a refusal."""
     import httpx
 
     try:
-        response = client.request(method, path, **request)
+        with client.stream(method, path, **request) as response:
+            if response.is_success:
+                yield from response.iter_bytes()
+                return
+            problem = next(response.iter_bytes(_LONGEST_PROBLEM), b"")
     except httpx.HTTPError as error:
         cause = str(error) or type(error).__name__
         raise UnavailableError(f"{client.base_url} cannot be reached: {cause}") from None
-    if response.is_success:
-        return response.content
     if response.headers.get("content-type") == "application/problem+json":
-        raise RefusedError(_parse(client, response.content))
+        raise RefusedError(_parse(client, problem))
     raise UnavailableError(f"{response.url} answered HTTP {response.status_code}")
 
 

@@ -58,6 +58,16 @@ _PREDECESSOR = closed_object(
         "reason": REASON,
     }
 )
+_KEPT = OBJECT | {
+    "required": ["erased", "findings"],
+    "properties": {
+        "findings": _FINDINGS,
+        **dict.fromkeys(["decision", "record"], OBJECT),
+        **dict.fromkeys(["entry_hash", "prev_hash", "sha256"], SHA256),
+        "position": POSITION,
+    },
+    "dependentRequired": {"position": ["entry_hash", "prev_hash"]},
+}
 _KEY_ENDING = _with(governance.KEY_ENDING, {"from_utc": DATE_TIME})
 
 _PAYLOADS = {
@@ -166,9 +176,7 @@ _PAYLOADS = {
     "host.missed": closed_object({"host": _ID, "chain": CHAIN_ID, "findings": _FINDINGS}),
     "erasure.requested": erasure.REQUEST.shape,
     "erasure.approved": erasure.APPROVAL.shape,
-    "payload.erased": closed_object(
-        {"request": erasure.SEQ, "target": erasure.SEQ, "kept": OBJECT}
-    ),
+    "payload.erased": closed_object({"request": erasure.SEQ, "target": erasure.SEQ, "kept": _KEPT}),
     "attachment.erased": closed_object({"spans": erasure.SPANS}, {"request": erasure.SEQ}),
     "attachment.read": closed_object({"spans": erasure.SPANS}),
     "hold.placed": erasure.HOLD.shape,

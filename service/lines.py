@@ -13,16 +13,19 @@ from medledger.schemas.canonical import Document, canonical_each, canonical_json
 from medledger.schemas.decision import INFERENCE_ENVELOPE
 from medledger.schemas.hosts import LINES
 from medledger.schemas.limits import MAX_DOCUMENT_BYTES, MAX_LINE_BYTES
-from medledger.schemas.refusals import RefusalError
-from medledger.schemas.validation import UNKNOWN_FIELD
 from medledger.service.review import Memory, Reviewed
-from medledger.standards.findings import Finding, finding
+from medledger.standards.findings import finding
 from medledger.standards.hostlog import SignedRun
 from medledger.standards.instants import Instant, parse_instant
+from medledger.standards.line_findings import (
+    BAD_ENVELOPE,
+    UNCHAINED,
+    fault_in,
+    follows,
+    reported_in,
+)
 
 _DECISION = LINES["decision"]
-_UNCHAINED = finding("line_unchained", "its position or prev_hash does not follow the line before")
-_BAD_ENVELOPE = finding("invalid_envelope", "the envelope that came with it is not a valid one")
 
 
 Events: TypeAlias = Iterator[Reviewed | Drafts]
@@ -71,23 +74,19 @@ class Lines:
             # A line is not stored twice if its payload spells it out again, byte for byte.
             if text != run.lines[at]:
                 body["shipped_as"] = run.lines[at].decode()
-            if not _follows(body, run.positions[at], self._links[at]):
-                extra[at - part.start].append(_UNCHAINED)
+            if not follows(body, run.positions[at], self._links[at].decode()):
+                extra[at - part.start].append(UNCHAINED)
             if self._parsed[at]:
                 body["attachment"] = self._attachments[at].decode()
             elif run.envelopes[at]:
                 envelopes[at - part.start] = b""
-                extra[at - part.start].append(_BAD_ENVELOPE)
+                extra[at - part.start].append(BAD_ENVELOPE)
         return Reviewed(self._memory, bodies, envelopes, self._parsed[part], times, extra)
-
-
-def _follows(body: Document, position: int, link: bytes) -> bool:
-    return bool(body["position"] == position and body["prev_hash"].encode() == link)
 
 
 def _other(run: SignedRun, at: int, body: Any, link: bytes) -> Drafts:
     line, position = run.lines[at], run.positions[at]
-    if fault := _fault(body):
+    if fault := fault_in(body):
         detail = f"line {position} of chain {run.statement['chain']} is not a valid line: {fault}"
         garbled = {"position": position, "entry_hash": run.hashes[at].hex()}
         garbled["findings"] = [finding("invalid_line", detail)]
@@ -95,36 +94,8 @@ def _other(run: SignedRun, at: int, body: Any, link: bytes) -> Drafts:
         if len(kept) > MAX_DOCUMENT_BYTES:
             return Drafts("host.garbled", [garbled])
         return Drafts("host.garbled", [garbled | {"attachment": sha256(kept).hexdigest()}], [kept])
-    findings = list(_reported(body))
-    if not _follows(body, position, link):
-        findings.append(_UNCHAINED)
+    findings = list(reported_in(body))
+    if not follows(body, position, link.decode()):
+        findings.append(UNCHAINED)
     spelling = {} if canonical_json(body) == line else {"shipped_as": line.decode()}
     return Drafts("host.reported", [{"line": body, "findings": findings, **spelling}])
-
-
-def _fault(body: Any) -> str | None:
-    """Names a field of the schema at most: anything else may be patient data."""
-    event = body.get("event") if isinstance(body, dict) else None
-    if not isinstance(event, str) or event not in LINES:
-        return "it is too long, or is not a JSON object with a known event"
-    try:
-        LINES[event].check(body)
-    except RefusalError as error:
-        return (
-            "it has an unknown member"
-            if error.reason == UNKNOWN_FIELD
-            else f"{error.field} is wrong"
-        )
-    return "decision.ts is wrong" if event == "decision" else None
-
-
-def _reported(body: Document) -> Iterator[Finding]:
-    if body["event"] == "gap":
-        span = f"from {body['first_ts']} to {body['last_ts']}"
-        yield finding(
-            "decisions_unlogged", f"{body['count']} went unlogged {span}: {body['cause']}"
-        )
-    elif body["event"] == "invalid_envelope":
-        yield finding(
-            "invalid_envelope", f"the gate could not use {body['field'] or 'an envelope'}"
-        )

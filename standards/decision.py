@@ -16,6 +16,9 @@ from medledger.standards.policy.evaluator import Decision, Rules, effective_acti
 # How far a host's clock may run ahead of the ledger's.
 CLOCK_LEAD = 10 * MINUTE
 
+# The findings that come out otherwise when a decision's envelope is not at hand.
+NEEDING_ENVELOPE = {"replay_diverged", "contradicts_policy", "model_mismatch"}
+
 _CONFIRMED = {"outcome": "confirmed"}
 
 

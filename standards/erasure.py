@@ -20,6 +20,14 @@ def stand_in(payload: Document) -> Document:
     }
 
 
+def is_kept_of(kept: Document, payload: Document) -> bool:
+    """Apart from the passport's id and the retry key, which the ledger adds."""
+    stated = {name: value for name, value in kept.items() if name != "retry"}
+    if "decision" in kept:
+        stated["decision"] = kept["decision"] | {"passport_id": None}
+    return stated == stand_in(payload)
+
+
 def spans_of(payload: Document) -> list[range]:
     return [range(int(first), int(last) + 1) for first, last in payload["spans"]]
 

@@ -19,7 +19,7 @@ NO_HASH = "0" * 64
 _HASH_MEMBER = b',"entry_hash":"'
 _SEAL_LENGTH = len(_HASH_MEMBER) + 64 + len(b'"}\n')
 _LONGEST_STATEMENT = 4096
-_LEDGERS_OWN = {"attachment", "findings", "replay"}
+_LEDGERS_OWN = {"attachment", "findings", "replay", "shipped_as"}
 
 
 def seal_line(body: Document) -> tuple[bytes, str]:
@@ -58,8 +58,12 @@ def shipped_line(payload: Document) -> bytes:
     """The bytes that a host signed, from the payload that records them."""
     if "shipped_as" in payload:
         return str(payload["shipped_as"]).encode()
-    body = payload.get("line") or {k: v for k, v in payload.items() if k not in _LEDGERS_OWN}
-    return canonical_json(body)
+    return canonical_json(line_in(payload))
+
+
+def line_in(payload: Document) -> Document:
+    """The host's line, as a payload holds it parsed."""
+    return payload.get("line") or {k: v for k, v in payload.items() if k not in _LEDGERS_OWN}
 
 
 def entry_hash_of(payload: Document) -> str:
@@ -89,7 +93,7 @@ class SignedRun:
     ) -> Self:
         """`about` holds the host, the chain, the first position and the previous run's digest."""
         hashes = [sha256(line).digest() for line in lines]
-        statement = {"domain": RUN_DOMAIN, **about, **_covering(hashes)}
+        statement = {"domain": RUN_DOMAIN, **about, **covering(hashes)}
         text = canonical_json(statement)
         return cls(text, signature_of(text, key), statement, lines, envelopes, hashes)
 
@@ -97,22 +101,15 @@ class SignedRun:
     def decode(cls, data: bytes) -> Self:
         """Refuses a run whose lines are not those of its statement. Checks no signature."""
         text, *rows = data.removesuffix(b"\n").split(b"\n", 2 * MAX_BATCH + 2)
-        try:
-            if len(text) > _LONGEST_STATEMENT:
-                raise InvalidError(f"may hold {_LONGEST_STATEMENT} bytes at most")
-            statement = parse_json(text)
-            RUN_STATEMENT.check(statement)
-        except RefusalError as error:
-            raise InvalidError(str(error), field="statement") from None
+        statement = parse_statement(text)
         if len(rows) != 1 + 2 * statement["count"]:
             raise InvalidError(
                 "each line takes two rows: its body, and its envelope", field="lines"
             )
         lines = rows[1::2]
         hashes = [sha256(line).digest() for line in lines]
-        if statement != statement | _covering(hashes):
+        if statement != statement | covering(hashes):
             raise InvalidError("these are not the lines that the statement covers", field="lines")
-        statement |= {"first": int(statement["first"]), "count": len(lines)}  # JSON allows 3.0
         return cls(text, rows[0].decode(errors="replace"), statement, lines, rows[2::2], hashes)
 
     def encode(self) -> bytes:
@@ -134,7 +131,18 @@ class SignedRun:
         return {"statement": self.text.decode(), "signature": self.signature}
 
 
-def _covering(hashes: Sequence[bytes]) -> Document:
+def parse_statement(text: bytes) -> Document:
+    try:
+        if len(text) > _LONGEST_STATEMENT:
+            raise InvalidError(f"may hold {_LONGEST_STATEMENT} bytes at most")
+        statement: Document = parse_json(text)
+        RUN_STATEMENT.check(statement)
+    except RefusalError as error:
+        raise InvalidError(str(error), field="statement") from None
+    return statement | {name: int(statement[name]) for name in ("first", "count")}  # as 3.0 is 3
+
+
+def covering(hashes: Sequence[bytes]) -> Document:
     """All hashes are signed, or erasing a line would cut loose those before it."""
     all_hashes = sha256(b"".join(hashes)).hexdigest()
     return {"count": len(hashes), "lines_sha256": all_hashes, "head": hashes[-1].hex()}

@@ -1,108 +1,209 @@
-"""Taking the evidence away, and checking it."""
+"""`medledger verify`, and `medledger monitor`, which repeats it."""
 
+import inspect
+import sys
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Exit, Option, Typer
+import orjson
+from typer import Argument, Exit, Option
 
 from medledger.api.cli import views
-from medledger.api.cli.options import Json, Roots
-from medledger.api.cli.output import emit, progress_bar, show
+from medledger.api.cli.client import remote
+from medledger.api.cli.options import Json, Roots, Url
+from medledger.api.cli.output import emit, progress_bar, say, show
+from medledger.api.cli.timestamps import read_certificates
 from medledger.ledger.clock import Clock
-from medledger.runtime.link import read_verifier_key
+from medledger.ledger.proofs.note import COSIGNER
+from medledger.runtime.link import read_verifier_key, stream
+from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError, RefusalError
-from medledger.standards.instants import format_instant, parse_span, require_instant
+from medledger.standards.instants import SECOND, parse_span, require_instant
 
 if TYPE_CHECKING:
-    from medledger.anchors.token import Certificate
+    from medledger.audit.live import Live
+    from medledger.audit.report import Report
+    from medledger.audit.trust import Trust
 
-timestamp = Typer(help="Single RFC 3161 timestamps.", no_args_is_help=True)
+# A silent server must not hold up a monitor.
+_PATIENCE_SECONDS = 120
 
 
-def verify(
-    source: Annotated[Path, Argument(help="A bundle (a folder or a zip), or a receipt.")],
+def _many(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=f"{text} May be repeated.")
+
+
+@dataclass
+class _Audit:
+    """The options that both commands take."""
+
+    source: Annotated[
+        str | None, Argument(help="A bundle or a disclosure (folder or zip), a receipt, or a URL.")
+    ] = None
+    url: Url = None
     key: Annotated[
-        str | None, Option(metavar="VKEY", help="The log's key, or a file that holds it.")
-    ] = None,
-    tsa_root: Roots = None,
-    since: Annotated[
-        list[Path] | None,
-        Option(metavar="CHECKPOINT", help="One that you kept. The log must extend it."),
-    ] = None,
-    at: Annotated[str | None, Option(help="Judge the unanchored tail as of this time.")] = None,
+        str | None, Option(metavar="VKEY", help="Any of the log's keys, or a file that holds it.")
+    ] = None
+    tsa_root: Roots = None
+    since: Annotated[list[Path] | None, _many("FILE", "A checkpoint or receipt that you kept.")] = (
+        None
+    )
+    witness: Annotated[list[str] | None, _many("VKEY", "A witness's key, or its file.")] = None
+    quorum: Annotated[
+        int | None, Option(min=1, help="How many witnesses must have cosigned; all by default.")
+    ] = None
+    issuer_key: Annotated[list[str] | None, _many("[NAME=]B64", "A key from an issuer.")] = None
+    host_key: Annotated[list[str] | None, _many("[NAME=]B64", "A key from a host.")] = None
+    host_head: Annotated[list[Path] | None, _many("FILE", "What `runtime head` printed.")] = None
+    at: Annotated[str | None, Option(help="Judge the unanchored tail as of this time.")] = None
     max_delay: Annotated[
         str | None,
         Option(help="How long an entry may wait for an anchor, in place of the promise."),
-    ] = None,
-    tolerance: Annotated[str, Option(help="How far two clocks may differ.")] = "5m",
-    accept: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Accept one late range or corrected clock.")
-    ] = None,
-    complete: Annotated[bool, Option("--complete", help="Exit 2 if any input is lacking.")] = False,
-    as_json: Json = False,
-) -> None:
-    """Check evidence offline. Exits 0 (verified), 1 (failed) or 2 (could not establish)."""
-    from medledger.audit.report import Report
-    from medledger.audit.trust import Trust
-    from medledger.audit.verify import verify as audit
+    ] = None
+    max_age: Annotated[str | None, Option(help="How old the newest anchor may be.")] = None
+    tolerance: Annotated[str, Option(help="How far two clocks may differ.")] = "5m"
+    grace: Annotated[str, Option(help="How long an expiry may wait for its entry.")] = "24h"
+    accept: Annotated[list[str] | None, _many("NAME", "Accept one named range.")] = None
+    complete: Annotated[bool, Option("--complete", help="Exit 2 if any input is lacking.")] = False
+    attachments: Annotated[
+        bool, Option("--attachments", help="From a URL, fetch envelopes too. That is recorded.")
+    ] = False
+    steps: Annotated[int, Option(min=1, max=5, help="Stop after this step.")] = 5
+    state: Annotated[
+        Path | None, Option(metavar="FILE", help="Check only what is new since this was written.")
+    ] = None
+    html: Annotated[Path | None, Option(metavar="FILE", help="Also write a report.")] = None
+    max_file_mib: Annotated[int, Option(min=1, help="The largest file to hold in memory.")] = 32
+    as_json: Json = False
 
-    try:
+    @property
+    def is_live(self) -> bool:
+        return bool(self.url) or str(self.source).lower().startswith(("http://", "https://"))
+
+    def run(self, trust: "Trust") -> "Report":
+        from medledger.audit.verify import verify as audit
+
+        with ExitStack() as stack:
+            source, progress = self._open(stack), stack.enter_context(progress_bar())
+            report = audit(
+                source, trust, progress, state=self.state, file_cap=self.max_file_mib << 20
+            )
+        if self.html:
+            from medledger.audit.page import render
+
+            try:
+                self.html.write_text(render(report.document(), trust), "utf-8", "replace")
+            except OSError as error:
+                report.doubt(1, f"{self.html} cannot be written: {error.strerror}")
+        return report
+
+    def trust(self) -> "Trust":
+        from medledger.audit.held import read_held
+        from medledger.audit.trust import NamedKey, Trust
+
         trust = Trust(
-            key=read_verifier_key(key, "--key") if key else None,
-            roots=_certificates(tsa_root),
-            at=require_instant(at, "--at") if at else Clock().now(),
-            since=[_text(path).strip() + "\n" for path in since or ()],
-            tolerance=parse_span(tolerance),
-            max_delay=parse_span(max_delay) if max_delay else None,
-            accepted=accept or (),
-            complete=complete,
+            key=read_verifier_key(self.key, "--key") if self.key else None,
+            roots=read_certificates(self.tsa_root),
+            at=require_instant(self.at, "--at") if self.at else Clock().now(),
+            since=[read_held(path) for path in [*(self.since or ()), *(self.host_head or ())]],
+            tolerance=parse_span(self.tolerance),
+            max_delay=parse_span(self.max_delay) if self.max_delay else None,
+            max_age=parse_span(self.max_age) if self.max_age else None,
+            grace=parse_span(self.grace),
+            accepted=self.accept or (),
+            complete=self.complete,
+            witnesses=[read_verifier_key(one, "--witness", COSIGNER) for one in self.witness or ()],
+            quorum=self.quorum,
+            issuer_keys=[NamedKey.parse(one, "--issuer-key") for one in self.issuer_key or ()],
+            host_keys=[NamedKey.parse(one, "--host-key") for one in self.host_key or ()],
+            last_step=self.steps,
         )
-    except (RefusalError, OSError) as error:  # exit 1 would blame the evidence
-        report = Report()
-        report.doubt(1, str(error))
-    else:
-        with progress_bar() as progress:
-            report = audit(source, trust, progress)
-    emit(report.document(), as_json, views.audit)
+        if trust.witnesses_needed > len(trust.witnesses):
+            raise InvalidError("is more than the witnesses that you gave", field="--quorum")
+        return trust
+
+    def _open(self, stack: ExitStack) -> "Path | Live":
+        from medledger.audit.live import Live
+
+        if bool(self.source) == bool(self.url):
+            raise InvalidError("name one source: a bundle, a receipt or a URL")
+        if not self.is_live:
+            return Path(str(self.source))
+        client = stack.enter_context(remote(str(self.url or self.source)))
+        # Uncompressed, so that what arrives is what must be held.
+        options: Document = {
+            "timeout": _PATIENCE_SECONDS,
+            "headers": {"Accept-Encoding": "identity"},
+        }
+        return Live(partial(stream, client, "GET", **options), self.attachments)
+
+
+def verify(**options: Any) -> None:
+    """Audit a ledger. Exits 0 (verified), 1 (failed) or 2 (could not establish)."""
+    audit = _Audit(**options)
+    try:
+        report = audit.run(audit.trust())
+    except (RefusalError, OSError) as error:
+        report = _unable(error)
+    emit(report.document(), audit.as_json, views.audit)
     raise Exit(report.verdict())
 
 
-@timestamp.command("verify")
-def verify_timestamp(
-    reply: Annotated[Path, Argument(help="An RFC 3161 reply, such as a bundle's .tsr file.")],
-    digest: Annotated[str, Option(metavar="HEX", help="The digest that it must stamp.")],
-    tsa_root: Annotated[list[Path], Option(metavar="PEM", help="A root that you trust.")],
-    untrusted: Annotated[
-        list[Path] | None, Option(metavar="PEM", help="Certificates that the token leaves out.")
-    ] = None,
-    nonce: Annotated[int | None, Option(help="The nonce of the request.")] = None,
-    as_json: Json = False,
+def monitor(
+    interval: Annotated[str, Option(help="How long to wait between audits.")] = "1m",
+    **options: Any,
 ) -> None:
-    """Check one timestamp offline. Exits 1 unless it verifies."""
-    from medledger.anchors.token import TokenError, verify_reply
+    """Follow a live ledger, auditing what is new. Exits 1 as soon as an audit fails."""
+    from medledger.audit.report import Verdict
 
+    audit, last = _Audit(**options), None
     try:
-        stamped = bytes.fromhex(digest)
-    except ValueError:
-        raise InvalidError("must be hex digits", field="--digest") from None
-    roots, others = _certificates(tsa_root), _certificates(untrusted)
-    try:
-        stamp = verify_reply(reply.read_bytes(), stamped, roots, nonce=nonce, untrusted=others)
-    except TokenError as error:
-        failed = {"verdict": "failed", "detail": str(error)}
-        emit(failed, as_json, lambda _: show(f"FAILED: {failed['detail']}"))
-        raise Exit(1) from None
-    when, label = format_instant(stamp.time), " (self-issued)" if stamp.self_issued else ""
-    found = {"verdict": "verified", **stamp._asdict(), "time": when}
-    line = f"VERIFIED: stamped at {when} by {stamp.signer}{label}, under {stamp.root}"
-    emit(found, as_json, lambda _: show(line))
+        if not (audit.is_live and audit.state and audit.key):
+            raise InvalidError("a monitor needs a URL, --key and --state")
+        pause = parse_span(interval) / SECOND
+        while True:
+            report = audit.run(audit.trust())
+            found = report.document()
+            news = found.get("size"), found["verdict"], found["problems"]
+            if news != last:
+                _show_news(
+                    found, audit.as_json, is_routine=last is not None and news[1:] == last[1:]
+                )
+            if report.verdict() is Verdict.FAILED:
+                raise Exit(Verdict.FAILED)
+            last = news
+            time.sleep(pause)
+    except (RefusalError, OSError) as error:
+        say(f"medledger: {error}")
+        raise Exit(Verdict.COULD_NOT_ESTABLISH) from None
 
 
-def _certificates(paths: list[Path] | None) -> list["Certificate"]:
-    from medledger.anchors.token import read_roots
+def _show_news(report: Document, as_json: bool, *, is_routine: bool) -> None:
+    """As JSON, a line for each audit."""
+    if as_json:
+        print(orjson.dumps(report).decode())
+    elif is_routine:
+        when = views.time(report["judged_at_utc"])
+        show(f"{when} {report['verdict'].upper()}: {report['size']:,} entries")
+    else:
+        views.audit(report)
+    sys.stdout.flush()
 
-    return [root for path in paths or () for root in read_roots(path)]
+
+def _unable(error: Exception) -> "Report":
+    """Exit 1 would blame the evidence."""
+    from medledger.audit.report import Report
+
+    (report := Report()).doubt(1, str(error))
+    return report
 
 
-def _text(path: Path) -> str:
-    return path.read_text(encoding="utf-8-sig", errors="replace")
+for _command in verify, monitor:
+    *_own, _ = inspect.signature(_command).parameters.values()
+    _shared = inspect.signature(_Audit).parameters.values()
+    _command.__dict__["__signature__"] = inspect.Signature([*_shared, *_own])
+    _command.__annotations__ = {one.name: one.annotation for one in [*_shared, *_own]}

@@ -22,6 +22,7 @@ from medledger.api.cli import (
     results,
     runtime,
     setup,
+    timestamps,
 )
 from medledger.api.cli.output import say, show_json
 from medledger.ledger.proofs import ProofError
@@ -40,7 +41,7 @@ _COMMANDS: list[Callable[..., None]] = [
     *(results.leaderboard, results.report_card, queries.decisions, passports.exposure),
     *(queries.findings, queries.log, queries.entry, queries.schema),
     *(jobs.anchor, jobs.expire, jobs.rebuild, custody.scrub, custody.recover),
-    *(exporting.export, auditing.verify, custody.witness),
+    *(exporting.export, auditing.verify, auditing.monitor, custody.witness),
 ]
 for command in _COMMANDS:
     app.command(command.__name__.removesuffix("_files").replace("_", "-"))(command)
@@ -61,7 +62,7 @@ for name, group in {
     "erase": erasure.erase,
     "hold": erasure.hold,
     "clock": jobs.clock,
-    "timestamp": auditing.timestamp,
+    "timestamp": timestamps.timestamp,
 }.items():
     app.add_typer(group, name=name)
 

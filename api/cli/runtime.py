@@ -112,7 +112,8 @@ def head(log_dir: LogDir, as_json: Json = True) -> None:
     from medledger.runtime.link import last_seen
     from medledger.runtime.shipper import shipped_heads
 
-    show_json({"chains": shipped_heads(log_dir), **last_seen(log_dir)})
+    seen: Document = {"checkpoint": None, "rotations": []} | last_seen(log_dir)
+    show_json({"chains": shipped_heads(log_dir), **seen})
 
 
 @runtime.command("rotate-key")

@@ -5,6 +5,8 @@ from collections import Counter
 from medledger.api.cli.output import show, table
 from medledger.schemas.canonical import Document
 
+_MOST_PROBLEMS = 100
+
 
 def as_of(answer: Document) -> str:
     return f"as of entry {answer['as_of']['seq']}, {time(answer['as_of']['time'])}"
@@ -155,14 +157,21 @@ def audit(report: Document) -> None:
     for step in report["steps"]:
         summary = f". {step['summary']}" if step["summary"] else ""
         show(f"  {step['step']}. {step['name']}: {step['outcome']}{summary}")
-        for problem in (p for p in report["problems"] if p["step"] == step["step"]):
+        problems = [p for p in report["problems"] if p["step"] == step["step"]]
+        for problem in problems[:_MOST_PROBLEMS]:
             show(f"     {_problem(problem)}")
+        if len(problems) > _MOST_PROBLEMS:
+            show(f"     and {len(problems) - _MOST_PROBLEMS:,} more, which --json lists")
     if roots := report.get("anchors", {}).get("roots"):
         show(f"  Timestamps rest on: {', '.join(roots)}")
     if report["problems_not_listed"]:
         show(f"  {report['problems_not_listed']:,} more problems are not listed.")
-    if lacking := report["checks_lacking_input"]:
-        show(f"  {lacking:,} checks lacked their input: envelopes that the bundle leaves out.")
+    if counts := report.get("recorded_findings", {}).get("counts"):
+        found = ", ".join(f"{count:,} {code}" for code, count in counts.items())
+        show(f"  The log itself records these findings, which are no failure of it: {found}")
+    if report["lacking"]:
+        causes = ", ".join(f"{count:,} {what}" for what, count in report["lacking"].items())
+        show(f"  {report['checks_lacking_input']:,} checks lacked their input: {causes}.")
 
 
 def _problem(problem: Document) -> str:

@@ -8,14 +8,17 @@ import os
 import re
 from binascii import hexlify
 from collections.abc import Sequence
+from contextlib import suppress
 from hashlib import sha256
 from typing import NamedTuple, Self
 
 import orjson
 
 from medledger.ledger.proofs import ProofError
+from medledger.ledger.proofs.tiles import pack_entries
 from medledger.ledger.proofs.tree import leaf_hash
-from medledger.schemas.canonical import Document
+from medledger.schemas.canonical import Document, canonical_each
+from medledger.schemas.refusals import RefusalError
 from medledger.standards.instants import Instant, parse_instant
 
 FORMAT_VERSION = 1
@@ -28,12 +31,13 @@ _TEMPLATE = (
     '{"actor":"%s","payload_hash":"%%s","prev_hash":"%%s","recorded_utc":"%s","seq":%%d,'
     '"type":"%s","v":1}'
 )
-_PATTERN = re.compile(
-    r'\{"actor":"([A-Za-z0-9._:-]{1,64})","payload_hash":"([0-9a-f]{64})",'
-    r'"prev_hash":"([0-9a-f]{64})","recorded_utc":"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z)",'
-    r'"seq":(0|[1-9]\d{0,18}),"type":"([a-z_]+\.[a-z_]+)","v":1\}',
-    re.ASCII,
+_SHAPE = (
+    r'\{"actor":"([A-Za-z0-9._:-]{1,64})","payload_hash":"(HASH)",'
+    r'"prev_hash":"(HASH)","recorded_utc":"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z)",'
+    r'"seq":(0|[1-9]\d{0,18}),"type":"([a-z_]+\.[a-z_]+)","v":1\}'
 )
+_PATTERN = re.compile(_SHAPE.replace("HASH", "[0-9a-f]{64}"), re.ASCII)
+_PACKED = re.compile(b"(%s)" % _SHAPE.replace("HASH", ".{64}").encode(), re.DOTALL)
 
 
 class Entry(NamedTuple):
@@ -53,13 +57,36 @@ class Entry(NamedTuple):
 
     @property
     def recorded(self) -> Instant:
-        instant = parse_instant(self.recorded_utc)
-        if instant is None:
-            raise ProofError(f"{self.recorded_utc} is not a time")
-        return instant
+        return parse_time(self.recorded_utc)
 
     def commits_to(self, line: bytes) -> bool:
         return sha256(line).hexdigest() == self.payload_hash
+
+
+class Columns(NamedTuple):
+    """The entries of one tile. Their hashes are not checked to be hex: compare them with some."""
+
+    entries: Sequence[bytes]
+    actors: Sequence[bytes]
+    payload_hashes: Sequence[bytes]
+    prev_hashes: Sequence[bytes]
+    times: Sequence[bytes]
+    seqs: Sequence[bytes]
+    types: Sequence[bytes]
+
+    @classmethod
+    def parse(cls, packed: bytes) -> Self:
+        columns = list(zip(*_PACKED.findall(packed), strict=True))
+        if not columns or max(map(len, columns[0])) > 0xFFFF or pack_entries(columns[0]) != packed:
+            raise ProofError(f"these are not all entries of format {FORMAT_VERSION}")
+        return cls(*columns)
+
+
+def parse_time(recorded_utc: str) -> Instant:
+    instant = parse_instant(recorded_utc)
+    if instant is None:
+        raise ProofError(f"{recorded_utc} is not a time")
+    return instant
 
 
 def chain_entries(
@@ -95,3 +122,13 @@ def payload_of(line: bytes) -> Document:
     if not isinstance(payload, dict) or not _SALT.match(line):
         raise ProofError("the payload line is not a salt and a JSON object")
     return payload
+
+
+def payloads_of(lines: Sequence[bytes]) -> list[Document | None]:
+    """None for each line that is not a salt and canonical JSON: two readers could differ on it."""
+    texts = [line[_SALT_DIGITS + 1 :] if _SALT.match(line) else b"" for line in lines]
+    with suppress(orjson.JSONDecodeError, orjson.JSONEncodeError, RefusalError):
+        payloads = list(map(orjson.loads, texts))
+        if canonical_each(payloads) == texts:
+            return payloads
+    return [None] if len(lines) == 1 else [one for line in lines for one in payloads_of([line])]

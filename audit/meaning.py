@@ -1,0 +1,130 @@
+"""Steps 4 and 5: the ledger's rules, run again over each log in a scratch database."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, NullPool, create_engine, select
+
+from medledger.audit.cores import on_every_core
+from medledger.audit.history import check_expiries, check_history
+from medledger.audit.logs import Log, Logs
+from medledger.audit.report import Report, only
+from medledger.audit.runs import ChainEnd, join
+from medledger.audit.state import Totals
+from medledger.audit.sweep import Sweep, Swept, stretches
+from medledger.audit.trust import Progress, Trust
+from medledger.projections import tables
+from medledger.projections.documents import document
+from medledger.schemas.canonical import Document
+from medledger.schemas.refusals import InvalidError
+from medledger.standards.instants import format_span
+from medledger.standards.passport import spelled_key
+
+_FINDINGS_LISTED = 200
+
+
+def check_meaning(
+    logs: Logs, scratch: Path, totals: Totals, trust: Trust, report: Report, progress: Progress
+) -> None:
+    tally, findings = Counter(totals.tally), Counter(totals.findings)
+    chains = {name: ChainEnd(*end) for name, end in totals.chains.items()}
+    for log in (log for log in logs.each if log.found.size < log.size):
+        with log.placing(report):
+            with opened(scratch) as connection:
+                if not log.found.size:
+                    tables.PROJECTIONS.drop_all(connection)
+                    tables.PROJECTIONS.create_all(connection)
+                check_history(connection, logs, log, report, progress)
+            spans, job = stretches(log), partial(_sweep, scratch, logs, log, trust)
+            for span, swept in zip(spans, on_every_core(job, spans), strict=True):
+                report.absorb(swept.report)
+                join(chains, swept.joints, report)
+                tally, findings = tally + swept.tally, findings + swept.findings
+                totals.heads_met += swept.heads_met
+                progress("Replaying decisions", span.stop, log.size)
+    totals.tally, totals.findings, totals.chains = tally, findings, dict(chains)
+    for held in trust.since:
+        for head in (head for head in held.chains if head not in totals.heads_met):
+            detail = "the log lacks line {position} of chain {chain}, which its host shipped"
+            report.fail(4, detail.format(**head), file=held.name)
+    with opened(scratch) as connection:
+        check_expiries(connection, logs.newest, trust, report)
+        tally = tally + _check_issuers(connection, logs.newest, trust, report)
+        _summarise(connection, logs, tally, findings, trust, report)
+
+
+@contextmanager
+def opened(scratch: Path) -> Iterator[Connection]:
+    engine = create_engine(URL.create("sqlite", database=str(scratch)), poolclass=NullPool)
+    with engine.begin() as connection:
+        connection.exec_driver_sql("PRAGMA synchronous=OFF")
+        yield connection
+
+
+def _sweep(scratch: Path, logs: Logs, log: Log, trust: Trust, span: range) -> Swept:
+    with opened(scratch) as connection:
+        return Sweep(connection, logs, log, trust).over(span)
+
+
+def _check_issuers(connection: Connection, log: Log, trust: Trust, report: Report) -> Counter[str]:
+    tally = Counter[str]()
+    for row in connection.execute(select(tables.passports).order_by("seq")).all():
+        is_vouched = any(
+            one.name in (None, row.issuer) and one.public_key_b64 == _key_of(connection, row.sha256)
+            for one in trust.issuer_keys
+        )
+        tally["passports_under_your_keys" if is_vouched else "passports_under_other_keys"] += 1
+        is_new = row.seq >= log.found.size or not log.found.size
+        if is_new and not is_vouched and any(one.name == row.issuer for one in trust.issuer_keys):
+            detail = f"signed as {row.issuer} by a key that you did not give"
+            report.doubt(4, detail, only(row.seq), "issuer-key")
+    return tally
+
+
+def _key_of(connection: Connection, sha256: str) -> str | None:
+    with suppress(InvalidError):
+        return spelled_key(document(connection, sha256)["issuer"]["public_key_b64"], "")
+    return None
+
+
+def _summarise(
+    connection: Connection,
+    logs: Logs,
+    tally: Counter[str],
+    of_hosts: Counter[str],
+    trust: Trust,
+    report: Report,
+) -> None:
+    listed: list[Document] = [
+        {"seq": row.seq, **found}
+        for row in connection.execute(select(tables.findings).order_by("seq"))
+        for found in row.found
+    ]
+    counts = of_hosts + Counter(found["code"] for found in listed)
+    admins = select(tables.actors.c.name).filter_by(is_operator=True, role="admin")
+    asserted = {
+        "passports": tally["passports_under_other_keys"],
+        "signed lines": tally["lines_under_other_keys"],
+        "unsigned decisions": tally["unsigned_decisions"],
+    }
+    report.facts |= {
+        "recorded_findings": {
+            "counts": dict(counts.most_common()),
+            "first": listed[:_FINDINGS_LISTED],
+        },
+        "asserted_by_operator": asserted,
+        "operators": sorted(connection.scalars(admins)),
+        "erased_payloads": len(logs.stand_ins),
+    }
+    report.summarise(4, "roles, issuers' keys and hosts' signatures checked")
+    if vouched := tally["passports_under_your_keys"] + tally["lines_under_your_keys"]:
+        report.summarise(4, f"{vouched:,} passports and lines rest on keys that you gave")
+    if parts := [f"{count:,} {what}" for what, count in asserted.items() if count]:
+        report.summarise(4, f"asserted by the operator: {', '.join(parts)}")
+    report.summarise(
+        5, f"results, passports and {tally['decisions_reviewed']:,} decisions re-derived"
+    )
+    report.summarise(5, f"expiries held to a grace of {format_span(trust.grace)}")
