@@ -61,7 +61,7 @@ def _check_recovery(before: Log, log: Log, keyring: Keyring, report: Report) -> 
         return
     detail = f"recovered from {highest.origin}, of which {before.size:,} entries survive"
     detail += f", and {highest.size:,} were signed: {said['reason']}"
-    report.doubt(1, detail, range(1), "recovery")
+    report.doubt(1, detail, range(1), f"recovery:{log.reader.head.origin}")
 
 
 def highest_given_up(successor: Log) -> int:

@@ -32,7 +32,7 @@ UNPROJECTED = {"host.forked", "host.missed", "attachment.read", "log.exported"}
 
 _OF_AUTHORITY = ("token.", "operator.", "host.", "erasure.", "payload.", "attachment.")
 # What a well-signed payload of the wrong shape can raise.
-_MISFITS = exc.StatementError, LookupError, TypeError, ValueError, ArithmeticError, RecursionError
+MISFITS = exc.StatementError, LookupError, TypeError, ValueError, ArithmeticError, RecursionError
 
 
 def check_history(
@@ -54,7 +54,7 @@ def check_history(
             is_key = refusal.field in ("signature", "issuer.public_key_b64")
             step = 4 if is_key or isinstance(refusal, ForbiddenError) else step
             report.fail(step, f"the ledger should have refused it: {refusal}", only(event.seq))
-        except _MISFITS as error:
+        except MISFITS as error:
             report.fail(step, f"it fits no rule: {type(error).__name__}", only(event.seq))
         if not _project(connection, event):
             report.fail(step, "it contradicts the entries before it", only(event.seq))
@@ -88,7 +88,7 @@ def _project(connection: Connection, event: Event) -> bool:
     try:
         timeline.on_any_event(connection, event)
         project(connection, event)
-    except (RefusalError, exc.InvalidRequestError, *_MISFITS):
+    except (RefusalError, exc.InvalidRequestError, *MISFITS):
         return False
     return True
 

@@ -32,14 +32,14 @@ class Problem:
     detail: str
     entries: range | None = None
     file: str | None = None
-    # An honest outage can be accepted by the auditor, under this name and its range.
+    # An honest outage can be accepted by the auditor, under this name or this kind and its range.
     excuse: str | None = None
 
     @property
     def accept_as(self) -> str | None:
-        if self.excuse and self.entries:
+        if self.excuse and self.entries and ":" not in self.excuse:
             return f"{self.excuse}:{self.entries[0]}-{self.entries[-1]}"
-        return None
+        return self.excuse
 
     @property
     def place(self) -> str:

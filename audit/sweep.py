@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
-from medledger.audit.history import UNPROJECTED, first_difference
+from medledger.audit.history import MISFITS, UNPROJECTED, first_difference
 from medledger.audit.logs import Log, Logs
 from medledger.audit.report import Report, only
 from medledger.audit.roster import Roster
@@ -167,9 +167,11 @@ class Sweep:
         is_lacking = "attachment" in payload and attachment in (b"", ERASED)
         if "attachment" in payload and not is_lacking and not INFERENCE_ENVELOPE.accepts(envelope):
             return "its attachment is not an envelope"
-        self._known.load(self._connection, names_in(payload)).review(
-            payload, envelope, ts, recorded
-        )
+        try:
+            reviewer = self._known.load(self._connection, names_in(payload))
+            reviewer.review(payload, envelope, ts, recorded)
+        except MISFITS:
+            return "it rests on a policy or a passport that is not valid"
         due = payload["findings"] + extra
         if is_lacking:
             self._report.lacking["erased envelopes" if attachment else "envelopes left out"] += 1

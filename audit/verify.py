@@ -186,7 +186,7 @@ class _Audit:
             earlier = len(logs.positions) - fresh
             self.report.summarise(1, f"the {earlier:,} before them rest on your state file")
         if rotations := sum(len(log.found.rotations) for log in logs.each):
-            self.report.summarise(1, f"the key was followed through {rotations:,} rotations")
+            self.report.summarise(1, f"rotations of the key followed: {rotations:,}")
 
     def _check_meaning(self, logs: Logs) -> None:
         from medledger.audit.meaning import check_meaning, opened  # slow to import

@@ -348,7 +348,8 @@ class Log:
             self.spans.append((span[0], span[1]))
 
     def on_clock_corrected(self, entry: dict[str, Any], body: Any) -> None:
-        self.corrected.append((get(body, "first_seq", int), get(body, "last_seq", int)))
+        last = min(get(body, "last_seq", int), entry["seq"] - 1)
+        self.corrected.append((get(body, "first_seq", int), last))
 
     def root(self, first: int, count: int) -> bytes:
         for level, hashes in enumerate(self.levels):  # A tile's hash saves rehashing its leaves.
@@ -457,7 +458,8 @@ def counted_anchors(log: Log, roots: bytes, corrected: bytearray) -> dict[int, i
 
 def check_time(log: Log, roots: bytes, args: argparse.Namespace, cover: int | None) -> int | None:
     """Step 2. `cover` is the time of the successor's earliest anchor; return this log's."""
-    corrected, delay = mark(log.head.size, log.corrected), min(log.promise, args.max_delay)
+    corrected = mark(log.head.size, log.corrected)
+    delay = min(log.promise, 86400 * SECOND) if args.max_delay is None else args.max_delay
     times = counted_anchors(log, roots, corrected)
     if not times:
         log.doubts.append(f"no anchor of {log.head.origin} counts with the given roots")
@@ -468,6 +470,7 @@ def check_time(log: Log, roots: bytes, args: argparse.Namespace, cover: int | No
             floor = times[seq] if floor is None else max(floor, times[seq])
         if floor is not None and not corrected[seq] and time < floor - args.tolerance:
             raise ValueError(f"{log.prefix}entry {seq} is dated before an anchor that precedes it")
+    log.present = max([args.at, *times.values()])
     # Backwards, because the anchors that cover an entry also cover all before it.
     pending, doubt = sorted((log.anchors[seq][0].size, time) for seq, time in times.items()), ""
     for seq in reversed(range(log.head.size)):
@@ -486,16 +489,16 @@ def check_date(
     if cover is not None:
         need(corrected or time <= cover + args.tolerance, f"{name} is dated after its anchor")
         return f"{name} was anchored late" if waits and cover - time > delay else ""
-    if time > args.at + args.tolerance:
+    if time > log.present + args.tolerance:
         return f"{name} is dated in the future"
-    return f"{name} is overdue for an anchor" if waits and args.at - time >= delay else ""
+    return f"{name} is overdue for an anchor" if waits and args.at - time > delay else ""
 
 
 def read_text(path: str) -> str:
     with Path(path).open("rb") as file:
         data = file.read(MIB + 1)
     need(len(data) <= MIB, f"{path} is too large")
-    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    return data.decode("utf-8-sig")
 
 
 def read_roots(paths: list[str], doubts: list[str]) -> bytes:
@@ -551,7 +554,7 @@ def main() -> NoReturn:
     parser.add_argument("--key", required=True, metavar="VKEY_OR_FILE")
     parser.add_argument("--tsa-root", action="append", default=[], metavar="PEM")
     parser.add_argument("--at", type=micros, default=now, metavar="ISO_TIME", help="the present")
-    parser.add_argument("--max-delay", type=seconds, default="86400", metavar="SECONDS")
+    parser.add_argument("--max-delay", type=seconds, metavar="SECONDS")
     parser.add_argument("--tolerance", type=seconds, default="300", metavar="SECONDS")
     try:
         finish(*audit(parser.parse_args()))

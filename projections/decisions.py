@@ -111,7 +111,7 @@ class DecisionProjector:
             self._total(block)
             self._pack_tags(block)
         firsts = select(row.kind, func.min(row.seq)).where(row.kind.in_(touched)).group_by(row.kind)
-        first_of: dict[int, int] = dict(run(firsts).tuples().all())
+        first_of: dict[int, int] = dict(run(firsts).all())
         run(
             delete(tables.decision_kinds).where(
                 tables.decision_kinds.c.id.in_(touched - first_of.keys())

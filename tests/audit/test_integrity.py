@@ -14,6 +14,7 @@ from medledger.ledger.proofs.tree import leaf_hash
 from tests.support.forger import Forger
 from tests.support.ledgers import START, Ledger, a_record
 from tests.support.needs import need_program
+from tests.support.second_verifier import second_verdict
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +46,7 @@ def editing(path):
 
 def damage(ledger, bundle):
     report = ledger.audit(bundle)
-    assert report["verdict"] == "failed"
+    assert report["verdict"] == "failed" == second_verdict(bundle, ledger.trust())
     return [(p["first_seq"], p["last_seq"], p["detail"]) for p in report["problems"]]
 
 
@@ -56,6 +57,7 @@ def test_an_honest_bundle_verifies_as_a_folder_and_as_a_zip(grown, tmp_path):
     for source in grown.pristine, grown.export("own.zip", attachments=True), tmp_path / by_hand:
         report = grown.audit(source, complete=True)
         assert (report["verdict"], report["size"]) == ("verified", grown.size)
+        assert second_verdict(source, grown.trust()) == "verified"
 
 
 def test_envelopes_stay_out_unless_asked_for_and_the_verdict_counts_them(grown):
@@ -78,6 +80,7 @@ def test_a_changed_byte_in_any_file_fails_and_the_file_is_named(grown, bundle):
             report = grown.audit(bundle)
             assert report["verdict"] == "failed", (name, at)
             assert name in [problem["file"] for problem in report["problems"]], (name, at, report)
+        assert second_verdict(bundle, grown.trust()) == "failed", name
         path.write_bytes(whole)
 
 
@@ -180,7 +183,7 @@ def test_what_is_no_bundle_is_unreadable_and_not_wrong(grown, tmp_path):
 def test_a_false_size_is_refused_at_once(grown, bundle):
     note = (bundle / "checkpoint").read_text().replace(f"\n{grown.size}\n", f"\n{10**18}\n")
     (bundle / "checkpoint").write_text(note)
-    assert "which the bundle does not hold" in damage(grown, bundle)[-1][2]
+    assert "which the bundle does not hold" in damage(grown, bundle)[0][2]
 
 
 def test_openssl_accepts_the_exported_anchors(grown):
@@ -199,7 +202,8 @@ def test_three_levels_of_tiles_verify_and_each_is_checked(lite, tmp_path):
         forger.add("decision.recorded", {}, START)
     forger.anchor(START)
     bundle = forger.bundle(tmp_path / "tall")
-    assert lite.audit(bundle)["verdict"] == "verified"
+    assert lite.audit(bundle, last_step=2)["verdict"] == "verified"
+    assert second_verdict(bundle, lite.trust()) == "verified"
     for name, span in ("tile/2/000.p/1", (0, 65_535)), ("tile/1/000", (0, 255)):
         whole = (bundle / name).read_bytes()
         (bundle / name).write_bytes(bytes(32) + whole[32:])

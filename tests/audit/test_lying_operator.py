@@ -1,10 +1,18 @@
-"""Whoever holds the key can sign anything. These are the lies that time and memory catch."""
+"""Whoever holds the key can sign anything. These are the lies that keys, time and memory catch.
+
+The second verifier must come to the same verdict on each that needs no memory.
+"""
 
 import pytest
 
+from medledger.anchors.token import read_roots
+from medledger.audit.held import Held
+from medledger.ledger.proofs.keyring import hand_over
+from medledger.ledger.proofs.note import Signer
 from medledger.standards.instants import DAY, HOUR, MINUTE
 from tests.support.forger import Forger
 from tests.support.ledgers import START, Ledger
+from tests.support.second_verifier import second_verdict
 
 
 @pytest.fixture
@@ -18,9 +26,11 @@ def forger(lite):
 def audit(lite, forger, tmp_path):
     def run(of=forger, **trust):
         trust.setdefault("at", START + 12 * HOUR)
-        report = lite.audit(
-            of.bundle(tmp_path / f"forged-{len(list(tmp_path.iterdir()))}"), **trust
-        )
+        trust["since"] = [Held("kept", note) for note in trust.get("since", ())]
+        bundle = of.bundle(tmp_path / f"forged-{len(list(tmp_path.iterdir()))}")
+        report = lite.audit(bundle, **trust)
+        if not (trust["since"] or "accepted" in trust):
+            assert second_verdict(bundle, lite.trust(**trust)) == report["verdict"]
         problems = [p for p in report["problems"] if p["verdict"] != "accepted"]
         return report["verdict"], [
             (p["first_seq"], p["last_seq"], p["detail"].split(":")[0]) for p in problems
@@ -30,7 +40,7 @@ def audit(lite, forger, tmp_path):
 
 
 def note(forger, when, **overrides):
-    forger.add("decision.recorded", {}, when, **overrides)
+    forger.add("log.exported", {"attachments": False}, when, **overrides)
 
 
 def test_the_forgers_own_honest_log_verifies(forger, audit):
@@ -53,8 +63,9 @@ def test_a_laxer_promise_in_entry_0_does_not_help_and_a_stricter_one_binds(lite,
         forger.add(
             "ledger.created", created | {"anchoring": {"max_delay_seconds": promised}}, START
         )
+        forger.copy(lite.events()[1:])
         forger.anchor(stamped)
-        assert audit(forger) == ("could not establish", [(0, 0, "late")])
+        assert audit(forger) == ("could not establish", [(0, 2, "late")])
 
 
 def test_old_anchors_reused_over_a_rewritten_history_fail(lite, audit):
@@ -140,7 +151,7 @@ def test_a_fork_and_a_cut_tail_are_caught_by_a_kept_checkpoint(lite, forger, aud
     note(forger, START)
     longer = forger.checkpoint()
     assert audit(since=[kept, longer]) == ("verified", [])
-    del forger.entries[-1], forger.lines[-1]
+    forger.cut()
     contradiction = [(None, None, "the log contradicts your earlier checkpoint")]
     assert audit(since=[longer]) == ("failed", contradiction)
     note(forger, START)
@@ -157,7 +168,7 @@ def test_its_own_authority_cannot_pass_for_a_public_one(lite, forger, tmp_path):
 def test_an_entry_of_an_unknown_type_hides_neither_a_fork_nor_a_backdating(forger, audit):
     note(forger, START)
     kept = forger.checkpoint()
-    del forger.entries[-1], forger.lines[-1]
+    forger.cut()
     forger.add("thing.invented", {}, START)
     assert audit(since=[kept])[0] == "failed"
     forger.anchor(START + HOUR, recorded=START)
@@ -180,3 +191,45 @@ def test_one_outage_is_one_range_whatever_untrusted_anchors_stand_in_it(
         forger.anchor(START + day * DAY, authority=stranger.folder)
     forger.anchor(START + 9 * DAY)
     assert audit() == ("could not establish", [(0, 7, "late")])
+
+
+def rotate(forger, old=None, position=None):
+    new = Signer(forger.signer.verifier.name, bytes(32))
+    place = position or len(forger.entries), forger.last_hash.hex()
+    forger.add("key.rotated", {"handover": hand_over(old or forger.signer, new, *place)}, START)
+    return new
+
+
+def test_a_key_that_was_rotated_out_signs_no_later_head(forger, audit):
+    old, forger.signer = forger.signer, rotate(forger)
+    forger.anchor(START)
+    assert audit() == ("verified", [])
+    forger.signer = old
+    verdict, ((*_, detail),) = audit()
+    assert (verdict, detail[:27]) == ("failed", "it is not signed by the key")
+
+
+def test_a_stranger_cannot_rotate_the_key_to_itself(forger, audit):
+    forger.signer = rotate(forger, old=Signer(forger.signer.verifier.name, b"x" * 32))
+    forger.anchor(START)
+    assert audit()[0] == "failed"
+
+
+def test_a_handover_cannot_be_moved_to_another_place(forger, audit):
+    forger.signer = rotate(forger, position=1)
+    assert audit()[1][0] == (3, 3, "the payload does not fit key.rotated")
+
+
+def test_its_own_authority_does_not_count_under_a_public_ones_root(lite, forger, audit, tsa):
+    forger.anchor(START)
+    verdict, ((*_, detail),) = audit(roots=read_roots(tsa.root))
+    assert (verdict, detail[:35]) == ("could not establish", "no anchor leads to a root that you ")
+
+
+def test_a_log_that_stopped_long_ago_is_stale_if_the_auditor_says_how_fresh_it_must_be(
+    lite, forger, tmp_path
+):
+    forger.anchor(START)
+    bundle = forger.bundle(tmp_path / "cut")
+    for days, verdict in (1, "verified"), (3, "could not establish"):
+        assert lite.audit(bundle, at=START + days * DAY, max_age=2 * DAY)["verdict"] == verdict

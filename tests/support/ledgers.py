@@ -13,12 +13,14 @@ from medledger import runtime
 from medledger.anchors.token import read_roots
 from medledger.api.http.app import create_app, with_fast_appends
 from medledger.api.http.inprocess import InProcess
+from medledger.audit.live import Live
 from medledger.audit.trust import Trust
 from medledger.audit.verify import verify
 from medledger.ledger.clock import SimulatedClock
 from medledger.ledger.proofs import encode_b64
 from medledger.projections.replay import replay
-from medledger.service import access, evidence, reading
+from medledger.runtime.link import stream
+from medledger.service import access, erasure, evidence, reading
 from medledger.service.anchoring import When, anchor
 from medledger.service.callers import Caller
 from medledger.service.core import Service
@@ -139,8 +141,27 @@ class Ledger:
         given = {"key": self.service.key, "roots": certificates, "at": self.clock.now()}
         return Trust(**given | changes)
 
-    def audit(self, bundle=None, **trust):
-        return verify(bundle or self.export(), self.trust(**trust)).document()
+    def audit(self, bundle=None, state=None, **trust):
+        return verify(bundle or self.export(), self.trust(**trust), state=state).document()
+
+    def live(self, **options):
+        """Its API as the source of an audit."""
+        headers = {"Authorization": f"Bearer {self.token('auditor')}"}
+        client = httpx.Client(
+            transport=InProcess(self.service), base_url="http://l", headers=headers
+        )
+        return Live(partial(stream, client, "GET"), **options)
+
+    def erase(self, part, *spans, **more):
+        one, another = self.caller("board", "chair"), self.caller("board", "counsel")
+        asked = {"part": part, "reason": "pasted by mistake", **more}
+        asked |= {"spans": [s if isinstance(s, list) else [s, s] for s in spans]} if spans else {}
+        request = self.state("erasure.requested", asked, one)["seq"]
+        return erasure.approve(self.service, another, {"request": request})
+
+    def receipt(self, seq):
+        with self.service.read() as store:
+            return store.receipt(seq)
 
     def link(self, name="ward", transport=None):
         transport = transport or InProcess(self.service)
