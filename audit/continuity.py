@@ -19,7 +19,6 @@ from medledger.standards.instants import format_span
 
 
 def check_continuity(logs: Logs, held: Sequence[Held], trust: Trust, report: Report) -> None:
-    """`held` may leave out what an earlier run has compared."""
     for one in held:
         try:
             earlier = open_held(one, trust)

@@ -7,10 +7,11 @@ was consistent, whatever the verdict, and how far the last audit that verified h
 import shutil
 import sqlite3
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 from medledger.audit.bundle import UnreadableError
 from medledger.audit.held import Held
@@ -18,6 +19,11 @@ from medledger.audit.logs import Landmarks
 from medledger.audit.trust import Trust
 from medledger.ledger import disk
 from medledger.schemas.canonical import Document
+
+
+class Seen(NamedTuple):
+    checkpoint: str
+    rotations: list[str]
 
 
 @dataclass
@@ -35,7 +41,7 @@ class Audited:
     """It holds only on the same `terms`. `excused` has a step, a detail, a range and an excuse."""
 
     terms: str = ""
-    head: Held | None = None
+    head: Seen | None = None
     logs: dict[str, Landmarks] = field(default_factory=dict)
     totals: Totals = field(default_factory=Totals)
     lacking: dict[str, int] = field(default_factory=dict)
@@ -44,33 +50,38 @@ class Audited:
 
 class State:
     def __init__(self, path: Path | None, scratch: Path) -> None:
-        self._path, self.scratch = path, scratch
-        self.seen: Held | None = None
+        self.path, self.scratch = path, scratch
+        self.seen: Seen | None = None
         self.audited = Audited()
         if path and path.exists() and path.stat().st_size:
             shutil.copyfile(path, scratch)
             self._read(path)
 
-    def save(self, seen: Held, audited: Audited | None) -> None:
+    def held(self) -> list[Held]:
+        """The checkpoints that the log must extend."""
+        kept = {one.checkpoint: one for one in (self.audited.head, self.seen) if one}
+        return [Held(self.path.name, *one) for one in kept.values() if self.path]
+
+    def save(self, seen: Seen, audited: Audited | None) -> None:
         """Without `audited`, the rest of the file stays as it was."""
-        if self._path is None:
+        if self.path is None:
             return
         from pydantic import TypeAdapter
 
-        rows = [("seen", TypeAdapter(Held).dump_json(seen))]
+        rows = [("seen", TypeAdapter(Seen).dump_json(seen))]
         if audited:
             rows.append(("audited", TypeAdapter(Audited).dump_json(audited)))
-        elif self._path.exists():
-            shutil.copyfile(self._path, self.scratch)
+        elif self.path.exists():
+            shutil.copyfile(self.path, self.scratch)
         else:
             self.scratch.unlink(missing_ok=True)
         with closing(sqlite3.connect(self.scratch)) as database, database:
             database.execute("CREATE TABLE IF NOT EXISTS audit (name TEXT PRIMARY KEY, value BLOB)")
             database.executemany("INSERT OR REPLACE INTO audit VALUES (?, ?)", rows)
         try:
-            disk.save(self._path, self.scratch.read_bytes())
+            disk.save(self.path, self.scratch.read_bytes())
         except OSError as error:
-            raise UnreadableError(f"{self._path} cannot be written: {error.strerror}") from None
+            raise UnreadableError(f"{self.path} cannot be written: {error.strerror}") from None
 
     def _read(self, path: Path) -> None:
         from pydantic import TypeAdapter, ValidationError  # slow to import
@@ -78,7 +89,7 @@ class State:
         try:
             with closing(sqlite3.connect(self.scratch)) as database:
                 rows = dict(database.execute("SELECT name, value FROM audit"))
-            self.seen = replace(TypeAdapter(Held).validate_json(rows["seen"]), name=path.name)
+            self.seen = TypeAdapter(Seen).validate_json(rows["seen"])
         except (sqlite3.Error, KeyError, ValidationError):
             raise UnreadableError(f"{path} is not the state of an audit") from None
         try:

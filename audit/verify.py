@@ -10,14 +10,13 @@ from medledger.audit import receipts
 from medledger.audit.bundle import DEFAULT_FILE_CAP, Bundle, UnreadableError, open_bundle
 from medledger.audit.continuity import check_continuity, check_witnesses
 from medledger.audit.custody import check_custody
-from medledger.audit.held import Held
 from medledger.audit.integrity import UNEXPLAINED, check_erasures, check_integrity
 from medledger.audit.limits import state_limits
 from medledger.audit.live import Live, Mirror
 from medledger.audit.logs import Landmarks, Log, Logs
 from medledger.audit.reader import MAX_NOTE_BYTES, LogReader
 from medledger.audit.report import Report, Verdict
-from medledger.audit.state import Audited, State, terms_of
+from medledger.audit.state import Audited, Seen, State, terms_of
 from medledger.audit.timing import check_time
 from medledger.audit.trust import Progress, Trust
 from medledger.ledger.proofs import ProofError, encode_b64, tiles
@@ -162,8 +161,7 @@ class _Audit:
         report.facts |= {"simulated": newest.found.created.get("simulated", False)}
         report.facts |= {"checkpoint": newest.note, "audited_before": newest.found.size}
         if trust.key and all(log.tree_holds for log in logs.each):
-            kept = {one.checkpoint: one for one in (self._before.head, self._state.seen) if one}
-            check_continuity(logs, [*trust.since, *kept.values()], trust, report)
+            check_continuity(logs, [*trust.since, *self._state.held()], trust, report)
             if trust.witnesses:
                 notes = [newest.note, *(self._mirror.witnessed if self._mirror else ())]
                 check_witnesses(logs, notes, trust, report)
@@ -177,7 +175,7 @@ class _Audit:
             self._check_meaning(logs)
         state_limits(report, trust, is_live=self._mirror is not None)
         if keyring and report.verdict() is not Verdict.FAILED and not _is_unrelated(report):
-            self._save(logs, Held("", newest.note, keyring.notes))
+            self._save(logs, Seen(newest.note, keyring.notes))
 
     def _summarise_integrity(self, logs: Logs) -> None:
         fresh = sum(log.size - log.found.size for log in logs.each)
@@ -198,7 +196,7 @@ class _Audit:
             with opened(scratch) as connection:
                 check_shown(connection, self._mirror, logs.newest, trust, self.report)
 
-    def _save(self, logs: Logs, head: Held) -> None:
+    def _save(self, logs: Logs, head: Seen) -> None:
         report, audited = self.report, None
         if report.verdict() is Verdict.VERIFIED:
             audited = replace(

@@ -3,7 +3,6 @@
 import secrets
 from contextlib import suppress
 
-from medledger.ledger import disk
 from medledger.ledger.clock import Reading
 from medledger.ledger.proofs.keyring import Keyring, hand_over, open_handover, recovery_digest
 from medledger.ledger.proofs.note import Checkpoint, Signer, VerifierKey, check_name
@@ -80,7 +79,6 @@ def recover(
         Writer(turn, caller).record("ledger.created", created | {"rules_version": RULES_VERSION})
         turn.seal()
     service.restore_guard.note(Signed(turn.head.checkpoint, notes))
-    disk.save(service.folder.verifier_key, f"{new.verifier}\n".encode())
     _drop_old_keys(service)
     service.has_written = True
     sizes = {"surviving": store.size, "highest": Checkpoint.unverified(lost.checkpoint).size}

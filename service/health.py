@@ -3,6 +3,7 @@
 from medledger.anchors.attempts import last_attempt
 from medledger.anchors.authority import Authority
 from medledger.anchors.cosignatures import last_word
+from medledger.ledger.proofs.keyring import open_handover
 from medledger.ledger.proofs.note import Checkpoint, VerifierKey
 from medledger.ledger.store import Store
 from medledger.ledger.turn import Head
@@ -21,7 +22,7 @@ def health(service: Service) -> Document:
     with service.read() as store:
         if not halt:
             Head.load(store, service.keys)
-        created = store.payload(0)
+        created, last = store.payload(0), store.rotations[-1:]
         now, objection = service.read_clock(store)
         backlogs = [
             (authority, timeline.backlog(store.connection, store.size, authority.name))
@@ -40,6 +41,7 @@ def health(service: Service) -> Document:
             "status": "halted" if halt else "degraded" if problems else "ok",
             "problems": problems,
             "origin": created["origin"],
+            "verifier_key": str(open_handover(last[0]).new) if last else created["verifier_key"],
             "size": store.size,
             "simulated": created.get("simulated", False),
             "authorities": authorities,

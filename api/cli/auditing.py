@@ -3,6 +3,7 @@
 import inspect
 import sys
 import time
+import traceback
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +16,7 @@ from typer import Argument, Exit, Option
 from medledger.api.cli import views
 from medledger.api.cli.client import remote
 from medledger.api.cli.options import Json, Roots, Url
-from medledger.api.cli.output import emit, progress_bar, say, show
+from medledger.api.cli.output import emit, progress_bar, show
 from medledger.api.cli.timestamps import read_certificates
 from medledger.ledger.clock import Clock
 from medledger.ledger.proofs.note import COSIGNER
@@ -147,7 +148,7 @@ def verify(**options: Any) -> None:
     audit = _Audit(**options)
     try:
         report = audit.run(audit.trust())
-    except (RefusalError, OSError) as error:
+    except Exception as error:  # noqa: BLE001 - exit 1 would blame the evidence
         report = _unable(error)
     emit(report.document(), audit.as_json, views.audit)
     raise Exit(report.verdict())
@@ -174,12 +175,12 @@ def monitor(
                     found, audit.as_json, is_routine=last is not None and news[1:] == last[1:]
                 )
             if report.verdict() is Verdict.FAILED:
-                raise Exit(Verdict.FAILED)
+                break
             last = news
             time.sleep(pause)
-    except (RefusalError, OSError) as error:
-        say(f"medledger: {error}")
-        raise Exit(Verdict.COULD_NOT_ESTABLISH) from None
+    except Exception as error:  # noqa: BLE001 - as above
+        _show_news((report := _unable(error)).document(), audit.as_json, is_routine=False)
+    raise Exit(report.verdict())
 
 
 def _show_news(report: Document, as_json: bool, *, is_routine: bool) -> None:
@@ -195,10 +196,11 @@ def _show_news(report: Document, as_json: bool, *, is_routine: bool) -> None:
 
 
 def _unable(error: Exception) -> "Report":
-    """Exit 1 would blame the evidence."""
     from medledger.audit.report import Report
 
-    (report := Report()).doubt(1, str(error))
+    if not (is_expected := isinstance(error, RefusalError | OSError)):
+        traceback.print_exception(error)
+    (report := Report()).doubt(1, str(error) if is_expected else f"the verifier broke: {error!r}")
     return report
 
 

@@ -142,6 +142,7 @@ def anchors(answer: Document) -> list[str]:
 def health(answer: Document) -> None:
     label = " (simulated)" if answer["simulated"] else ""
     show(f"{answer['origin']}{label}: {answer['status']}, {answer['size']:,} entries")
+    show(f"  It signs with {answer['verifier_key']}")
     for problem in answer["problems"]:
         show(f"  {problem}")
     rows = (

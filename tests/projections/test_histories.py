@@ -203,3 +203,5 @@ def test_every_as_of_answer_equals_a_plain_replay(ledger, seed):
     for event in events:
         EVENTS[event.type].check(event.payload)
     assert rebuild.check(ledger.service.database)["equal"]
+    live = ledger.live(attachments=True)
+    assert [p for p in ledger.audit(live, grace=365 * DAY)["problems"] if p["step"] != 2] == []

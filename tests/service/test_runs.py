@@ -138,7 +138,8 @@ def test_no_well_signed_line_blocks_its_chain_and_each_can_be_rehashed_from_the_
         assert base64.b64decode(json.loads(store.envelope(answer["seq"] + 3))) == junk[2]
     assert host.ship(0).json()["outcome"] == "held"
     ledger.anchor()
-    assert ledger.audit(ledger.export(attachments=True), complete=True)["verdict"] == "verified"
+    report = ledger.audit(ledger.export(attachments=True))
+    assert (report["verdict"], report["lacking"]) == ("verified", {"garbled lines": 1})  # too long
 
 
 def test_a_new_key_needs_the_old_ones_signature_or_an_admin(ledger, host):
