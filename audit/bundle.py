@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import Self
 
 from medledger.ledger.proofs import ProofError
 
@@ -34,9 +34,9 @@ class UnreadableError(Exception):
 
 @dataclass(frozen=True)
 class Bundle:
-    """`paths` is None for a live ledger, which has no list of files."""
+    """`load` reads so many bytes of a file at most. A live ledger has no list of `paths`."""
 
-    open: Callable[[str], IO[bytes]]
+    load: Callable[[str, int], bytes]
     paths: Collection[str] | None
     has_attachments: bool
     file_cap: int = DEFAULT_FILE_CAP
@@ -46,7 +46,7 @@ class Bundle:
         inside = self.paths and [p.removeprefix(prefix) for p in self.paths if p.startswith(prefix)]
         return replace(
             self,
-            open=lambda path: self.open(prefix + path),
+            load=lambda path, most: self.load(prefix + path, most),
             paths=inside,
             prefetch=lambda paths: self.prefetch([prefix + path for path in paths]),
         )
@@ -54,10 +54,7 @@ class Bundle:
     def read(self, path: str, limit: int) -> bytes:
         """A file over the format's `limit` is wrong. One over the cap is only too large to hold."""
         try:
-            with self.open(path) as file:
-                data = file.read(first := min(limit + 1, MEBIBYTE))
-                if len(data) == first:  # to ask for the most at once would map that much each time
-                    data += file.read(max(min(limit, self.file_cap) + 1 - first, 0))
+            data = self.load(path, min(limit, self.file_cap) + 1)
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError, KeyError):
             raise ProofError("the file is missing") from None
         except (zipfile.BadZipFile, zlib.error, EOFError, UnicodeDecodeError) as error:
@@ -76,7 +73,9 @@ class Bundle:
 def open_bundle(source: Path, file_cap: int = DEFAULT_FILE_CAP) -> Iterator[Bundle]:
     if source.is_dir():
         top = f"{source}/"
-        yield _listed(lambda path: io.FileIO(top + path), list(_walk(top, "")), file_cap)
+        yield _listed(
+            lambda path, most: load_file(top + path, most), list(_walk(top, "")), file_cap
+        )
         return
     try:
         file = _SharedFile(source)
@@ -88,13 +87,23 @@ def open_bundle(source: Path, file_cap: int = DEFAULT_FILE_CAP) -> Iterator[Bund
         marks = (f"/{name}".partition(mark) for name in names for mark in _FIRST_FILES)
         prefix = min((f"{top}/"[1:] for top, found, _ in marks if found), key=len, default="")
         inside = [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
-        yield _listed(lambda path: archive.open(prefix + path), inside, file_cap)
+
+        def load(path: str, most: int) -> bytes:
+            with archive.open(prefix + path) as member:
+                return member.read(most)
+
+        yield _listed(load, inside, file_cap)
 
 
-def _listed(opener: Callable[[str], Any], paths: list[str], file_cap: int) -> Bundle:
+def load_file(path: str | Path, most: int) -> bytes:
+    with io.FileIO(path) as file:  # to ask for more than it holds would map that much each time
+        return file.read(min(os.fstat(file.fileno()).st_size, most))
+
+
+def _listed(load: Callable[[str, int], bytes], paths: list[str], file_cap: int) -> Bundle:
     names = ((path, path.rpartition("/")[2]) for path in paths)
     kept = [p for p, name in names if name and name not in _LITTER and not name.startswith("._")]
-    return Bundle(opener, kept, any(path.startswith("attachments/") for path in kept), file_cap)
+    return Bundle(load, kept, any(path.startswith("attachments/") for path in kept), file_cap)
 
 
 def _walk(top: str, prefix: str) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Spreading one job over every core."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -34,8 +35,11 @@ def on_every_core(job: Callable[[Task], Outcome], tasks: Sequence[Task]) -> Iter
 def _adopt(job: Callable[[Any], Any]) -> None:
     global _job
     _job = job
+    gc.freeze()
+    gc.disable()  # a task makes millions of objects, and next to no cycles
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops the pool
 
 
 def _run(task: Any) -> Any:
+    gc.collect()
     return _job(task)

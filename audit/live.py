@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from medledger.audit.bundle import Bundle, UnreadableError
+from medledger.audit.bundle import Bundle, UnreadableError, load_file
 from medledger.audit.reader import MAX_NOTE_BYTES
 from medledger.ledger.proofs import ProofError
 from medledger.ledger.proofs.note import Checkpoint
@@ -56,7 +56,7 @@ class Mirror:
 
     def __init__(self, live: Live, folder: Path, file_cap: int) -> None:
         self._live, self._folder, self._file_cap = live, folder, file_cap
-        self.bundle = Bundle(self._open, None, live.attachments, file_cap, self._prefetch)
+        self.bundle = Bundle(self._load, None, live.attachments, file_cap, self._prefetch)
         self.answers: list[Answer] = []
         self.witnessed: list[str] = []
         self.size_before = self.head_now().size
@@ -100,8 +100,8 @@ class Mirror:
             raise UnreadableError(f"/{path.partition('?')[0]}: {error}") from None
         return bytes(body)
 
-    def _open(self, path: str) -> IO[bytes]:
-        return self._keep(path).open("rb")
+    def _load(self, path: str, most: int) -> bytes:
+        return load_file(self._keep(path), most)
 
     def _prefetch(self, paths: list[str]) -> None:
         """Before workers are forked, since they must not share this process's connections."""

@@ -11,7 +11,7 @@ from medledger.audit.reader import LogReader
 from medledger.ledger.proofs import ProofError, tiles
 from medledger.ledger.proofs.entry import ERASED, Columns, Entry, attachment_in, parse_time
 from medledger.ledger.proofs.tiles import TILE_WIDTH, Tile
-from medledger.ledger.proofs.tree import HASH_SIZE, leaf_hashes, root_of
+from medledger.ledger.proofs.tree import HASH_SIZE, digests, leaf_hashes, root_of
 from medledger.standards.erasure import ERASABLE
 
 # What hosts append, which is nearly all of a log.
@@ -107,7 +107,7 @@ def _scan(log: LogReader, tile: Tile) -> Scanned | None:
 
 def _times_rise(columns: Columns) -> bool:
     for time in set(columns.times):
-        parse_time(time.decode())
+        parse_time(time.decode("latin-1"))
     return list(columns.times) == sorted(columns.times) or all(
         earlier <= later or kind == b"clock.corrected"
         for (earlier, later), kind in zip(pairwise(columns.times), columns.types[1:], strict=True)
@@ -116,10 +116,10 @@ def _times_rise(columns: Columns) -> bool:
 
 def _gone_payloads(span: range, columns: Columns, lines: list[bytes]) -> list[int] | None:
     """None unless each of the others has its hash."""
-    digests = [sha256(line).digest() for line in lines]
-    if hexlify(b"".join(digests)) == b"".join(columns.payload_hashes):
+    hashes = digests(lines)
+    if hexlify(b"".join(hashes)) == b"".join(columns.payload_hashes):
         return []
-    rows = zip(span, lines, digests, columns.payload_hashes, columns.types, strict=True)
+    rows = zip(span, lines, hashes, columns.payload_hashes, columns.types, strict=True)
     odd = [row for row in rows if hexlify(row[2]) != row[3]]
     for seq, line, _, _, kind in odd:
         if line != ERASED or kind.decode() not in ERASABLE:

@@ -32,7 +32,7 @@ from medledger.schemas.events import EVENTS
 from medledger.schemas.limits import MAX_BATCH, MAX_DOCUMENT_BYTES, MAX_LINE_BYTES
 from medledger.standards.decision import NEEDING_ENVELOPE, names_in
 from medledger.standards.findings import Finding, compare_findings
-from medledger.standards.hostlog import line_in
+from medledger.standards.hostlog import entry_hash_of, line_in, routine_line, shipped_line
 from medledger.standards.instants import Instant, parse_instant
 from medledger.standards.line_findings import BAD_ENVELOPE, UNCHAINED, fault_in, reported_in
 
@@ -107,7 +107,7 @@ class Sweep:
             if reader.bundle.has_attachments:
                 stored = reader.lines(tile._replace(folder=tiles.ENVELOPES))[part]
             parsed = parse_each(list(map(tiles.envelope_of, stored)), MAX_DOCUMENT_BYTES)
-            digests = _line_hashes(payloads)
+            digests = map(_line_hash, payloads, lines)
             yield from zip(positions, whose, payloads, digests, stored, parsed, strict=True)
 
     def _payloads(
@@ -245,19 +245,14 @@ def _compare_without_envelope(
     )
 
 
-def _line_hashes(payloads: list[Document | None]) -> list[bytes]:
+def _line_hash(payload: Document | None, stored: bytes) -> bytes:
     """Of the bytes that a host signed. Empty where a payload's own spelling says another thing."""
-    lines = [
-        line_in(one) if one and ("position" in one or "line" in one) else 0 for one in payloads
-    ]
-    digests = [sha256(text).digest() for text in canonical_each(lines)]
-    for at, payload in enumerate(payloads):
-        if payload and "entry_hash" in payload:
-            digests[at] = bytes.fromhex(payload["entry_hash"])
-        elif payload and "shipped_as" in payload:
-            text = payload["shipped_as"].encode()
-            is_same = canonical_each(parse_each([text], MAX_LINE_BYTES)) == canonical_each(
-                [lines[at]]
-            )
-            digests[at] = sha256(text).digest() if is_same else b""
-    return digests
+    if not payload or not ("position" in payload or "line" in payload):
+        return b""
+    if "decision" in payload and (line := routine_line(stored)):
+        return sha256(line).digest()
+    if "shipped_as" in payload:
+        spelled = parse_each([shipped_line(payload)], MAX_LINE_BYTES)
+        if canonical_each(spelled) != canonical_each([line_in(payload)]):
+            return b""
+    return bytes.fromhex(entry_hash_of(payload))

@@ -51,6 +51,12 @@ class Trigger:
         ran = subprocess.run(command, input=script, capture_output=True, text=True, check=True)
         return batch * float(re.findall(r"tps = ([0-9.]+)", ran.stdout)[0])
 
+    def fill(self, rows: int) -> None:
+        insert = "INSERT INTO audit (body) SELECT %s FROM generate_series(1, %s)"
+        with psycopg.connect(self._url, autocommit=True) as connection:
+            connection.execute(insert, [self._body, rows])
+            connection.execute("VACUUM ANALYZE audit")
+
     def verified_per_second(self) -> float:
         with psycopg.connect(self._url) as connection:
             start = time.perf_counter()

@@ -12,7 +12,7 @@ from random import Random
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from benchmarks import host, peers, workload
+from benchmarks import audit, host, peers, workload
 from benchmarks.load import Load, drive, request
 from medledger.ledger.clock import Clock
 from tests.support.ledgers import Ledger
@@ -84,7 +84,6 @@ def ours(
         time.sleep(3)  # for the second worker to start
         shipped_by_two = ship(server.port, token, runs[HOSTS:], seconds)
         size = size_of(server)
-    trust = ["--key", data.verifier_key, "--tsa-root", data.builtin_root]
     return {
         **_by_shape([load.per_second for load in loads]),
         "Signed runs of 1,000": shipped,
@@ -92,7 +91,6 @@ def ours(
         "p99 at 64 clients, ms": loads[1].p99_ms,
         "Entry with its proof, p50, ms": proofs.p50_ms,
         "Exported a second": size / timed("export", folder / "out", "--data", data.path),
-        "Verified a second": size / timed("verify", folder / "out", *trust),
         "Rebuilt a second": size / timed("rebuild", "--data", data.path),
         "Entries": size,
     }
@@ -112,7 +110,7 @@ def one_pass(
         results[f"eventsourcing, {style}"] = figures | {"p99 at 64 clients, ms": loads[1].p99_ms}
     trigger = peers.Trigger(cluster, pool[0])
     figures = _by_shape([trigger.appends(clients, batch, seconds) for clients, batch in SHAPES])
-    results["The trigger"] = figures | {"Verified a second": trigger.verified_per_second()}
+    results["The trigger"] = figures
     return results
 
 
@@ -141,6 +139,8 @@ def main() -> None:
         show([one_pass(cluster, pool, runs, options.seconds) for _ in range(options.passes)])
     print()
     host.main()
+    print()
+    audit.main(1_000_000, options.passes)
 
 
 if __name__ == "__main__":

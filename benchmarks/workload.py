@@ -53,10 +53,10 @@ def submissions(count: int) -> list[bytes]:
 
 
 def signed_runs(chains: int, each: int) -> list[list[bytes]]:
-    return [list(islice(_runs(seed), each)) for seed in range(1, chains + 1)]
+    return [list(islice(runs(seed), each)) for seed in range(1, chains + 1)]
 
 
-def _runs(seed: int) -> Iterator[bytes]:
+def runs(seed: int) -> Iterator[bytes]:
     about = {"host": HOST, "chain": f"{seed:016x}", "first": 0, "previous_run": NO_HASH}
     head, source = NO_HASH, envelopes(seed)
     while batch := list(islice(source, RUN_LINES)):

@@ -61,6 +61,19 @@ def shipped_line(payload: Document) -> bytes:
     return canonical_json(line_in(payload))
 
 
+def routine_line(text: bytes) -> bytes | None:
+    """`shipped_line` of a valid decision's canonical payload, by cutting, if its review is plain.
+
+    Inside a JSON string a quote has a backslash before it, so these can only be structure.
+    """
+    head, found, rest = text.partition(b'"event":"decision","findings":[],')
+    middle, is_plain, tail = rest.partition(b',"replay":{"outcome":"confirmed"}')
+    if not (found and is_plain) or b'"shipped_as":' in tail:
+        return None
+    start = head.index(b'"decision":{')
+    return b"".join((b"{", head[start:], b'"event":"decision",', middle, tail))
+
+
 def line_in(payload: Document) -> Document:
     """The host's line, as a payload holds it parsed."""
     return payload.get("line") or {k: v for k, v in payload.items() if k not in _LEDGERS_OWN}

@@ -6,6 +6,7 @@ both parses it and proves it canonical.
 
 import os
 import re
+import struct
 from binascii import hexlify
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,7 +16,6 @@ from typing import NamedTuple, Self
 import orjson
 
 from medledger.ledger.proofs import ProofError
-from medledger.ledger.proofs.tiles import pack_entries
 from medledger.ledger.proofs.tree import leaf_hash
 from medledger.schemas.canonical import Document, canonical_each
 from medledger.schemas.refusals import RefusalError
@@ -32,12 +32,16 @@ _TEMPLATE = (
     '"type":"%s","v":1}'
 )
 _SHAPE = (
-    r'\{"actor":"([A-Za-z0-9._:-]{1,64})","payload_hash":"(HASH)",'
-    r'"prev_hash":"(HASH)","recorded_utc":"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z)",'
-    r'"seq":(0|[1-9]\d{0,18}),"type":"([a-z_]+\.[a-z_]+)","v":1\}'
+    r'\{"actor":"([A-Za-z0-9._:-]{1,64})","payload_hash":"(HASH)","prev_hash":"(HASH)",'
+    r'"recorded_utc":"(TIME)","seq":(0|[1-9][0-9]{0,18}),"type":"([a-z_]+\.[a-z_]+)","v":1\}'
 )
-_PATTERN = re.compile(_SHAPE.replace("HASH", "[0-9a-f]{64}"), re.ASCII)
-_PACKED = re.compile(b"(%s)" % _SHAPE.replace("HASH", ".{64}").encode(), re.DOTALL)
+_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z", re.ASCII)
+_PATTERN = re.compile(
+    _SHAPE.replace("HASH", "[0-9a-f]{64}").replace("TIME", _TIME.pattern), re.ASCII
+)
+_PACKED = re.compile(
+    b"(..)(%s)" % _SHAPE.replace("HASH", ".{64}").replace("TIME", ".{27}").encode(), re.DOTALL
+)
 
 
 class Entry(NamedTuple):
@@ -64,7 +68,7 @@ class Entry(NamedTuple):
 
 
 class Columns(NamedTuple):
-    """The entries of one tile. Their hashes are not checked to be hex: compare them with some."""
+    """The entries of one tile. Their hashes and times are unchecked: compare and parse them."""
 
     entries: Sequence[bytes]
     actors: Sequence[bytes]
@@ -76,14 +80,16 @@ class Columns(NamedTuple):
 
     @classmethod
     def parse(cls, packed: bytes) -> Self:
-        columns = list(zip(*_PACKED.findall(packed), strict=True))
-        if not columns or max(map(len, columns[0])) > 0xFFFF or pack_entries(columns[0]) != packed:
+        prefixes, *columns = list(zip(*_PACKED.findall(packed), strict=True)) or [(), ()]
+        lengths = struct.unpack(f">{len(prefixes)}H", b"".join(prefixes))
+        is_whole = 0 < sum(lengths) == len(packed) - 2 * len(lengths)
+        if not is_whole or lengths != tuple(map(len, columns[0])):
             raise ProofError(f"these are not all entries of format {FORMAT_VERSION}")
         return cls(*columns)
 
 
 def parse_time(recorded_utc: str) -> Instant:
-    instant = parse_instant(recorded_utc)
+    instant = parse_instant(recorded_utc) if _TIME.fullmatch(recorded_utc) else None
     if instant is None:
         raise ProofError(f"{recorded_utc} is not a time")
     return instant

@@ -8,6 +8,7 @@ the complete nodes below it. Prover and checker share the functions that list a 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from hashlib import sha256
 from itertools import chain, count, repeat
+from operator import add
 from typing import TypeAlias
 
 from medledger.ledger.proofs import ProofError
@@ -15,8 +16,15 @@ from medledger.ledger.proofs import ProofError
 HASH_SIZE = 32
 EMPTY_ROOT = sha256().digest()
 
+_digest = type(sha256()).digest
+
 Node: TypeAlias = tuple[int, int]
 NodeReader: TypeAlias = Callable[[Collection[Node]], Mapping[Node, bytes]]
+
+
+def digests(items: Iterable[bytes]) -> list[bytes]:
+    """The SHA-256 of each, with no bytecode run between them."""
+    return list(map(_digest, map(sha256, items)))
 
 
 def leaf_hash(entry: bytes) -> bytes:
@@ -24,7 +32,7 @@ def leaf_hash(entry: bytes) -> bytes:
 
 
 def leaf_hashes(entries: Iterable[bytes]) -> list[bytes]:
-    return [sha256(b"\x00" + entry).digest() for entry in entries]
+    return digests(map(add, repeat(b"\x00"), entries))
 
 
 def node_hash(left: bytes, right: bytes) -> bytes:
@@ -33,8 +41,7 @@ def node_hash(left: bytes, right: bytes) -> bytes:
 
 def parents_of(row: Sequence[bytes]) -> list[bytes]:
     """The row above. A last hash without a sibling is left out."""
-    pairs = zip(row[::2], row[1::2], strict=False)
-    return [sha256(b"\x01" + left + right).digest() for left, right in pairs]
+    return digests(map(b"".join, zip(repeat(b"\x01"), row[::2], row[1::2])))
 
 
 def root_of(row: Sequence[bytes]) -> bytes:
