@@ -8,10 +8,11 @@ import os
 import stat
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from posixpath import normpath
 from typing import Self
 
 from medledger.ledger.proofs import ProofError
@@ -21,7 +22,7 @@ DEFAULT_FILE_CAP = 32 * MEBIBYTE
 
 # What file managers leave behind.
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
-_FIRST_FILES = "/checkpoint", "/tile/", "/receipts/"
+_FIRST_NAMES = "checkpoint", "tile", "receipts"
 # About 200,000 files, which take ten times as much memory as their index.
 _LARGEST_INDEX = 16 * MEBIBYTE
 # A log is full of hashes, which do not compress.
@@ -74,7 +75,7 @@ def open_bundle(source: Path, file_cap: int = DEFAULT_FILE_CAP) -> Iterator[Bund
     if source.is_dir():
         top = f"{source}/"
         yield _listed(
-            lambda path, most: load_file(top + path, most), list(_walk(top, "")), file_cap
+            lambda path, most: load_file(top + path, most), _less_litter(_walk(top, "")), file_cap
         )
         return
     try:
@@ -82,14 +83,15 @@ def open_bundle(source: Path, file_cap: int = DEFAULT_FILE_CAP) -> Iterator[Bund
     except OSError as error:
         raise UnreadableError(f"{source} is not a bundle: {error}") from None
     with file, _open_zip(file, source) as archive:
-        names = archive.namelist()
+        names = {normpath(name): name for name in archive.namelist() if not name.endswith("/")}
+        paths = _less_litter(names)
         # Zipping the exported folder by hand puts its name in front of every path.
-        marks = (f"/{name}".partition(mark) for name in names for mark in _FIRST_FILES)
-        prefix = min((f"{top}/"[1:] for top, found, _ in marks if found), key=len, default="")
-        inside = [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
+        tops = {path.partition("/")[0] for path in paths}
+        prefix = f"{tops.pop()}/" if len(tops) == 1 and tops.isdisjoint(_FIRST_NAMES) else ""
+        inside = [path.removeprefix(prefix) for path in paths]
 
         def load(path: str, most: int) -> bytes:
-            with archive.open(prefix + path) as member:
+            with archive.open(names[prefix + path]) as member:
                 return member.read(most)
 
         yield _listed(load, inside, file_cap)
@@ -101,9 +103,12 @@ def load_file(path: str | Path, most: int) -> bytes:
 
 
 def _listed(load: Callable[[str, int], bytes], paths: list[str], file_cap: int) -> Bundle:
+    return Bundle(load, paths, any(path.startswith("attachments/") for path in paths), file_cap)
+
+
+def _less_litter(paths: Iterable[str]) -> list[str]:
     names = ((path, path.rpartition("/")[2]) for path in paths)
-    kept = [p for p, name in names if name and name not in _LITTER and not name.startswith("._")]
-    return Bundle(load, kept, any(path.startswith("attachments/") for path in kept), file_cap)
+    return [path for path, name in names if name not in _LITTER and not name.startswith("._")]
 
 
 def _walk(top: str, prefix: str) -> Iterator[str]:
@@ -128,7 +133,7 @@ def _open_zip(file: "_SharedFile", source: Path) -> zipfile.ZipFile:
     except (OSError, ValueError, zipfile.BadZipFile, NotImplementedError) as error:
         raise UnreadableError(f"{source} is not a bundle: {error}") from None
     members = archive.infolist()
-    if len({member.filename for member in members}) != len(members):
+    if len({normpath(member.filename).casefold() for member in members}) != len(members):
         raise UnreadableError(f"{source} holds two files under one name")  # readers would differ
     if sum(member.file_size for member in members) > _LARGEST_RATIO * file.size + 8 * MEBIBYTE:
         raise UnreadableError(f"{source} unpacks to over {_LARGEST_RATIO} times its size")

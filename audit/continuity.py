@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from medledger.audit.custody import highest_given_up
+from medledger.audit.custody import was_given_up
 from medledger.audit.held import Held
 from medledger.audit.logs import Log, Logs
 from medledger.audit.report import Report, only
@@ -10,7 +10,7 @@ from medledger.audit.timing import allowed_delay
 from medledger.audit.trust import Trust
 from medledger.ledger.proofs import ProofError
 from medledger.ledger.proofs.cosignature import cosigned_at
-from medledger.ledger.proofs.entry import ERASED, payload_of
+from medledger.ledger.proofs.entry import ERASED, Entry, payload_of
 from medledger.ledger.proofs.keyring import Keyring
 from medledger.ledger.proofs.note import Checkpoint
 from medledger.ledger.proofs.receipt import Receipt, check_receipt
@@ -18,33 +18,43 @@ from medledger.standards.erasure import is_kept_of
 from medledger.standards.instants import format_span
 
 
-def check_continuity(logs: Logs, held: Sequence[Held], trust: Trust, report: Report) -> None:
+def check_continuity(logs: Logs, held: Sequence[Held], keyring: Keyring, report: Report) -> None:
     for one in held:
         try:
-            earlier = open_held(one, trust)
+            earlier = open_held(one, keyring)
         except ProofError as error:
             report.doubt(3, f"your earlier checkpoint cannot be used: {error}", file=one.name)
             continue
         try:
-            log = _compare(logs, earlier) if earlier else None
+            log = _compare(logs, earlier, keyring) if earlier else None
         except ProofError as error:
             report.fail(3, f"the log contradicts your earlier checkpoint: {error}", file=one.name)
             report.facts["fork"] = {"yours": one.checkpoint, "shown": logs.newest.note}
             continue
         if log and one.receipt:
-            _check_erasure(logs, log, one.receipt, trust, report)
+            _check_erasure(logs, log, one.receipt, report)
     if held:
         report.summarise(3, f"compared with {len(held):,} of your checkpoints and receipts")
 
 
-def open_held(held: Held, trust: Trust) -> Checkpoint | None:
-    assert trust.key is not None
-    if held.receipt:
-        return check_receipt(held.receipt, trust.key)[1]
-    return Keyring(trust.key, held.rotations).open(held.checkpoint) if held.checkpoint else None
+def open_held(held: Held, keyring: Keyring) -> Checkpoint | None:
+    """Under any key that the ledger has had, or that its own handovers lead to."""
+    if held.checkpoint is None:
+        return None
+    causes = []
+    for key in keyring.keys:
+        try:
+            if held.receipt:
+                return check_receipt(held.receipt, key)[1]
+            return Keyring(key, held.rotations).open(held.checkpoint)
+        except ProofError as error:
+            causes.append(error)
+    raise causes[-1]
 
 
-def check_witnesses(logs: Logs, notes: Sequence[str], trust: Trust, report: Report) -> None:
+def check_witnesses(
+    logs: Logs, notes: Sequence[str], keyring: Keyring, trust: Trust, report: Report
+) -> None:
     """Each of `notes` is a checkpoint with whatever cosignatures it has."""
     log = logs.newest
     seen: dict[bytes, int] = {}
@@ -52,7 +62,10 @@ def check_witnesses(logs: Logs, notes: Sequence[str], trust: Trust, report: Repo
         for key in trust.witnesses:
             try:
                 is_cosigned = cosigned_at(note, key) is not None
-                if is_cosigned and _compare(logs, signed := Checkpoint.unverified(note)) is log:
+                if (
+                    is_cosigned
+                    and _compare(logs, signed := Checkpoint.unverified(note), keyring) is log
+                ):
                     seen[key.public_key] = max(signed.size, seen.get(key.public_key, 0))
             except ProofError as error:
                 report.fail(3, f"the cosignature of {key.name} is not for this log: {error}")
@@ -69,26 +82,22 @@ def check_witnesses(logs: Logs, notes: Sequence[str], trust: Trust, report: Repo
         report.doubt(3, detail, range(size, log.size))
 
 
-def _compare(logs: Logs, earlier: Checkpoint) -> Log | None:
+def _compare(logs: Logs, earlier: Checkpoint, keyring: Keyring) -> Log | None:
     """The log that holds it; None if a recovery has owned up to losing it."""
-    origins = [log.reader.head.origin for log in logs.each]
-    at = origins.index(earlier.origin) if earlier.origin in origins else len(origins) - 1
+    log = next((one for one in logs.each if one.reader.head.origin == earlier.origin), logs.newest)
     try:
-        logs.each[at].reader.extends(earlier)
+        log.reader.extends(earlier)
     except ProofError:
-        if at + 1 < len(origins) and earlier.size <= highest_given_up(logs.each[at + 1]):
+        if was_given_up(earlier, logs, keyring):
             return None
         raise
-    return logs.each[at]
+    return log
 
 
-def _check_erasure(logs: Logs, log: Log, receipt: Receipt, trust: Trust, report: Report) -> None:
+def _check_erasure(logs: Logs, log: Log, receipt: Receipt, report: Report) -> None:
     """Only someone who kept the payload can tell whether its erasure kept the truth of it."""
-    assert trust.key is not None
-    seq, line = (
-        log.zero + check_receipt(receipt, trust.key)[0].seq,
-        receipt["payload_line"].encode(),
-    )
+    seq = log.zero + Entry.parse(receipt["entry"].encode()).seq
+    line = receipt["payload_line"].encode()
     kept = logs.stand_ins.get(seq)
     if kept and line != ERASED and not is_kept_of(kept, payload_of(line)):
         report.fail(3, "its erasure misstates what your receipt holds", only(seq))

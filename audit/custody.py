@@ -46,7 +46,8 @@ def _check_recovery(before: Log, log: Log, keyring: Keyring, report: Report) -> 
         named = before.size, recovery_digest(said["surviving"], said["highest"])
         if not recovery.is_recovery or (recovery.position, recovery.digest) != named:
             raise ProofError("its handover is for another recovery")
-        if {keyring.open(said["surviving"]).origin, highest.origin} != {recovery.old.name}:
+        origins = keyring.open(said["surviving"]).origin, highest.origin, recovery.new.name
+        if not keyring.age(origins[0]) >= keyring.age(origins[1]) > keyring.age(origins[2]):
             raise ProofError("its checkpoints are not of the log that it continues")
         if said["rotations"][:-1][: len(own)] != own:
             raise ProofError("its handovers leave out those of the log that it continues")
@@ -59,13 +60,18 @@ def _check_recovery(before: Log, log: Log, keyring: Keyring, report: Report) -> 
     except ProofError as error:
         report.fail(1, f"the recovery is false: {error}", range(1))
         return
-    detail = f"recovered from {highest.origin}, of which {before.size:,} entries survive"
-    detail += f", and {highest.size:,} were signed: {said['reason']}"
+    detail = f"recovered with {before.size:,} entries of {before.reader.head.origin}"
+    detail += f", though {highest.size:,} of {highest.origin} were signed: {said['reason']}"
     report.doubt(1, detail, range(1), f"recovery:{log.reader.head.origin}")
 
 
-def highest_given_up(successor: Log) -> int:
-    return Checkpoint.unverified(successor.found.created["predecessor"]["highest"]).size
+def was_given_up(checkpoint: Checkpoint, logs: Logs, keyring: Keyring) -> bool:
+    """Whether the first recovery since its origin owns up to losing as much."""
+    age = keyring.age(checkpoint.origin)
+    for log in (log for log in logs.each[1:] if keyring.age(log.reader.head.origin) < age):
+        highest = Checkpoint.unverified(log.found.created["predecessor"]["highest"])
+        return (-age, checkpoint.size) <= (-keyring.age(highest.origin), highest.size)
+    return False
 
 
 def _handovers(log: Log) -> list[str]:

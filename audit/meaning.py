@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -19,9 +19,7 @@ from medledger.audit.trust import Progress, Trust
 from medledger.projections import tables
 from medledger.projections.documents import document
 from medledger.schemas.canonical import Document
-from medledger.schemas.refusals import InvalidError
 from medledger.standards.instants import format_span
-from medledger.standards.passport import spelled_key
 
 _FINDINGS_LISTED = 200
 
@@ -70,24 +68,24 @@ def _sweep(scratch: Path, logs: Logs, log: Log, trust: Trust, span: range) -> Sw
 
 
 def _check_issuers(connection: Connection, log: Log, trust: Trust, report: Report) -> Counter[str]:
+    """A passport goes by its issuer's registered name, and by the one that it states."""
     tally = Counter[str]()
+    names = set(connection.scalars(select(tables.issuers.c.name)))
     for row in connection.execute(select(tables.passports).order_by("seq")).all():
-        is_vouched = any(
-            one.name in (None, row.issuer) and one.public_key_b64 == _key_of(connection, row.sha256)
-            for one in trust.issuer_keys
-        )
+        stated = document(connection, row.sha256)["issuer"]
+        names.add(stated["name"])
+        pinned = [one for one in trust.issuer_keys if one.names(row.issuer, stated["name"])]
+        given = pinned + [one for one in trust.issuer_keys if not one.name]
+        is_vouched = stated["public_key_b64"].strip() in [one.public_key_b64 for one in given]
         tally["passports_under_your_keys" if is_vouched else "passports_under_other_keys"] += 1
-        is_new = row.seq >= log.found.size or not log.found.size
-        if is_new and not is_vouched and any(one.name == row.issuer for one in trust.issuer_keys):
-            detail = f"signed as {row.issuer} by a key that you did not give"
+        if pinned and not is_vouched and (row.seq >= log.found.size or not log.found.size):
+            detail = f"signed as {pinned[0].name} by a key that you did not give"
             report.doubt(4, detail, only(row.seq), "issuer-key")
+    hosts = connection.scalars(select(tables.actors.c.name).filter_by(role="host")).all()
+    for kind, keys, known in ("issuer", trust.issuer_keys, names), ("host", trust.host_keys, hosts):
+        for one in (one for one in keys if one.name and not one.names(*known)):
+            report.doubt(4, f"you gave a key of {one.name}, and the log has no {kind} of that name")
     return tally
-
-
-def _key_of(connection: Connection, sha256: str) -> str | None:
-    with suppress(InvalidError):
-        return spelled_key(document(connection, sha256)["issuer"]["public_key_b64"], "")
-    return None
 
 
 def _summarise(
@@ -121,10 +119,10 @@ def _summarise(
     }
     report.summarise(4, "roles, issuers' keys and hosts' signatures checked")
     if vouched := tally["passports_under_your_keys"] + tally["lines_under_your_keys"]:
-        report.summarise(4, f"{vouched:,} passports and lines rest on keys that you gave")
-    if parts := [f"{count:,} {what}" for what, count in asserted.items() if count]:
+        report.summarise(4, f"passports and lines under keys that you gave: {vouched:,}")
+    if parts := [f"{what} ({count:,})" for what, count in asserted.items() if count]:
         report.summarise(4, f"asserted by the operator: {', '.join(parts)}")
     report.summarise(
         5, f"results, passports and {tally['decisions_reviewed']:,} decisions re-derived"
     )
-    report.summarise(5, f"expiries held to a grace of {format_span(trust.grace)}")
+    report.summarise(5, f"expiries due {format_span(trust.grace)} before the last entry checked")

@@ -6,7 +6,7 @@ from typing import Any
 from medledger.audit.report import Verdict
 from medledger.ledger.proofs import ProofError
 from medledger.ledger.proofs.entry import payload_of
-from medledger.ledger.proofs.note import VerifierKey
+from medledger.ledger.proofs.note import Checkpoint, VerifierKey
 from medledger.ledger.proofs.receipt import check_receipt
 from medledger.ledger.proofs.tree import leaf_hash
 from medledger.schemas.canonical import Document
@@ -87,13 +87,18 @@ class PassportReport:
 def proven_evidence(dossier: Document, model_id: str, key: VerifierKey) -> Evidence:
     """Only what the ledger's signed head is shown to hold."""
     last, head = check_receipt(dossier["head"], key)
+    heads = [head]
+    for receipt in dossier["recoveries"]:  # the newest first; each entry 0 holds an earlier head
+        entry, signed = check_receipt(receipt, key)
+        if entry.seq == 0 and signed == heads[-1]:
+            created = payload_of(receipt["payload_line"].encode())
+            heads.append(Checkpoint.unverified(created["predecessor"]["surviving"]))
 
     def payload(item: Document, event_type: str, under: str) -> Document:
         entry, signed = check_receipt(item["receipt"], key)
         found = payload_of(item["receipt"]["payload_line"].encode())
-        if (signed, entry.type, last.seq) != (head, event_type, head.size - 1) or found[under][
-            "model_id"
-        ] != model_id:
+        is_held = signed in heads and last.seq == head.size - 1
+        if not is_held or entry.type != event_type or found[under]["model_id"] != model_id:
             raise ProofError(f"the ledger's proof of entry {entry.seq} is for something else")
         return found
 

@@ -20,6 +20,7 @@ from medledger.ledger.proofs.receipt import check_receipt
 from medledger.schemas.canonical import canonical_json, parse_json
 from medledger.schemas.limits import MAX_BODY_BYTES
 from medledger.schemas.refusals import RefusalError
+from medledger.standards.erasure import ERASABLE
 from medledger.standards.instants import format_instant, format_span
 
 FOLDER = "receipts/"
@@ -93,14 +94,11 @@ class _Receipts:
         held = held_in(name, found)
         assert held.receipt is not None
         entry, head = check_receipt(held.receipt, self._key)
+        if held.receipt["payload_line"] == ERASED.decode() and entry.type not in ERASABLE:
+            raise ProofError(f"the payload was erased, which no {entry.type} may be")
         _check_answer(held, entry)
         if name.startswith(FOLDER):
-            is_earlier = head.origin != Keyring(self._key, held.rotations).origin
-            stem = PurePosixPath(name).stem
-            if not (stem.startswith("-") if is_earlier else stem == str(entry.seq)):
-                raise ProofError(
-                    f"it proves entry {entry.seq}, and not the one that it is named for"
-                )
+            _check_name(name, entry, head.origin != Keyring(self._key, held.rotations).origin)
         if self._heads.setdefault((head.origin, head.size), head) != head:
             self._report.fail(
                 3, f"the receipts sign two histories of {head.size} entries", file=name
@@ -108,6 +106,8 @@ class _Receipts:
         self._report.lacking["erased payloads"] += held.receipt["payload_line"] == ERASED.decode()
         if "anchor" in held.receipt and held.checkpoint and self._trust.roots:
             self._check_time(name, entry, held.receipt["anchor"], held.checkpoint)
+        elif self._trust.roots and name.startswith(FOLDER) and entry.type != "anchor.recorded":
+            self._report.doubt(2, "no anchor dates it", only(entry.seq))
         return entry
 
     def _check_time(self, name: str, entry: Entry, reply_b64: str, note: str) -> None:
@@ -143,7 +143,7 @@ class _Receipts:
     def _compare_held(self) -> None:
         for held in self._trust.since:
             try:
-                earlier = open_held(held, self._trust)
+                earlier = open_held(held, Keyring(self._key))
             except ProofError as error:
                 self._report.doubt(3, f"your earlier checkpoint cannot be used: {error}")
                 continue
@@ -155,6 +155,12 @@ class _Receipts:
             self._report.doubt(3, "receipts cannot show that a log has one history; a bundle can")
         if self._trust.issuer_keys or self._trust.host_keys:
             self._report.doubt(4, "receipts cannot show who held which key; a bundle can")
+
+
+def _check_name(path: str, entry: Entry, is_of_predecessor: bool) -> None:
+    stem = PurePosixPath(path).stem
+    if not (stem.startswith("-") if is_of_predecessor else stem == str(entry.seq)):
+        raise ProofError(f"it proves entry {entry.seq}, and not the one that it is named for")
 
 
 def _check_answer(held: Held, entry: Entry) -> None:

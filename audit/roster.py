@@ -57,7 +57,8 @@ class Roster:
         return row, access.tokens_of(self._connection, actor)
 
     def _read_keys(self, actor: str) -> list[HostKey]:
-        given = {one.public_key_b64 for one in self._given if one.name in (None, self.name(actor))}
+        name = self.name(actor)
+        given = {one.public_key_b64 for one in self._given if one.names(name) or not one.name}
         query = select(host_keys, events.c.type).filter_by(host=actor).order_by(host_keys.c.seq)
         keys: list[HostKey] = []
         for row in self._connection.execute(query.join(events, events.c.seq == host_keys.c.seq)):

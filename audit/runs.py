@@ -11,6 +11,7 @@ from medledger.audit.roster import Roster
 from medledger.audit.trust import Trust
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import RefusalError
+from medledger.standards.findings import compare_findings
 from medledger.standards.hostlog import NO_HASH, covering, parse_statement
 from medledger.standards.line_findings import UNCHAINED, follows
 from medledger.standards.passport import is_signed_by
@@ -25,13 +26,14 @@ class ChainEnd(NamedTuple):
 class Joint(NamedTuple):
     """Where a run says that it joins its chain, and where it leaves that.
 
-    `before.head` is empty if its first line is known not to follow, or is garbled.
+    `before.head` is what its first line names, unless that is garbled or has the wrong position.
     """
 
     seq: int
     chain: str
     before: ChainEnd
     after: ChainEnd
+    is_unchained: bool
 
 
 class Runs:
@@ -43,7 +45,7 @@ class Runs:
         self._statement: Document | None = None
         self._seq, self._actor, self._digest, self._link = 0, "", "", ""
         self._hashes: list[bytes] = []
-        self._next, self._stop = 0, 0
+        self._next, self._stop, self._is_unchained = 0, 0, False
         self.joints: list[Joint] = []
         self.heads_met: list[Document] = []
 
@@ -65,7 +67,7 @@ class Runs:
             self._tally["lines_under_your_keys"] += said["count"]
         else:
             self._tally["lines_under_other_keys"] += said["count"]
-            if any(one.name == name for one in self._trust.host_keys):
+            if any(one.names(name) for one in self._trust.host_keys):
                 detail = f"signed as {name} by a key that you did not give"
                 self._report.doubt(4, detail, span, "host-key")
 
@@ -84,7 +86,8 @@ class Runs:
             is_due = not follows(line, position, hashes[-1].hex())
         else:  # the line before is in another run, which only `join` knows
             is_due = is_unchained or line["position"] != position
-            self._link = "" if is_unchained else line["prev_hash"]
+            self._link = line["prev_hash"] if line["position"] == position else ""
+            self._is_unchained = is_unchained
         hashes.append(digest)
         return is_due
 
@@ -98,33 +101,50 @@ class Runs:
             self._report.fail(4, detail, span)
         elif said != said | covering(hashes):
             self._report.fail(4, "these are not the lines that the host signed", span)
-        for head in (one for one in self._heads if one["chain"] == said["chain"]):
-            if 0 <= (at := int(head["position"]) - said["first"]) < len(hashes):
-                self.heads_met.append(head)
-                if hashes[at].hex() != head["entry_hash"]:
-                    detail = "it is not the line that the host says it logged"
-                    self._report.fail(4, detail, only(self._seq + 1 + at))
+        self.heads_met += [one for one in self._heads if one["run_sha256"] == self._digest]
         before = ChainEnd(said["first"], self._link, said["previous_run"])
         after = ChainEnd(said["first"] + said["count"], said["head"], self._digest)
-        self.joints.append(Joint(self._seq, f"{self._actor} {said['chain']}", before, after))
+        chain = f"{self._actor} {said['chain']}"
+        self.joints.append(Joint(self._seq, chain, before, after, self._is_unchained))
 
     def check_fork(self, seq: int, actor: str, fork: Document) -> None:
         keys = self._roster.host_keys(actor)
         if not all(_is_signed(fork[side], keys) for side in ("held", "offered")):
             self._report.fail(4, "the host did not sign both sides of this fork", only(seq))
+        elif not _may_conflict(fork):
+            self._report.fail(4, "the two sides of this fork do not conflict", only(seq))
 
 
 def join(chains: dict[str, ChainEnd], joints: Iterable[Joint], report: Report) -> None:
-    for seq, chain, before, after in joints:
+    for seq, chain, before, after, is_unchained in joints:
         end, chains[chain] = chains.get(chain, ChainEnd()), after
         if before.position > end.position:
             lines = f"lines {end.position} to {before.position - 1} of chain {chain.split()[1]}"
             report.fail(4, f"the log lacks {lines}, which the host signed", only(seq))
         elif (before.position, before.run) != (end.position, end.run):
             report.fail(4, "the run does not continue its host's chain", only(seq))
-        elif before.head not in ("", end.head):
-            detail = f"it should have been found: {UNCHAINED['code']}"
-            report.fail(5, detail, only(seq + 1))
+        elif before.head and (before.head != end.head) != is_unchained:
+            due, said = ([], [UNCHAINED]) if is_unchained else ([UNCHAINED], [])
+            report.fail(5, str(compare_findings(due, said)), only(seq + 1))
+
+
+def _may_conflict(fork: Document) -> bool:
+    """The offered lines are not on the log, so statements can only rule a fork out."""
+    texts, at = (
+        [fork[side]["statement"].encode() for side in ("held", "offered")],
+        fork["diverges_at"],
+    )
+    try:
+        held, offered = map(parse_statement, texts)
+    except RefusalError:
+        return False
+    return bool(
+        held["chain"] == offered["chain"]
+        and held["head"] != offered["head"]
+        and offered["previous_run"] != sha256(texts[0]).hexdigest()
+        and held["first"] <= at <= held["first"] + held["count"]
+        and offered["first"] <= at < offered["first"] + offered["count"]
+    )
 
 
 def _is_signed(signed: Document, keys: Sequence[str]) -> bool:

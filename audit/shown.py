@@ -38,7 +38,7 @@ def check_shown(
         if time is None or not max(mirror.size_before, 1) <= size <= log.size:
             report.fail(5, "it answers as of another position than its log's", file=f"/v1/{path}")
             continue
-        if time < trust.at - trust.tolerance:  # which would keep an expired passport active
+        if abs(time - trust.at) > trust.tolerance:  # which would move passports' expiries
             detail = f"it answers as of {body['as_of']['time']}, which is not the present"
             report.doubt(5, detail, file=f"/v1/{path}")
         page = Page(-FAR if cursor is None else int(cursor), PAGE_SIZE)

@@ -90,7 +90,7 @@ def _check_log(log: Log, anchors: list[Anchor], settled: int, trust: Trust, repo
             _check_order(reader, stretch, trust, report)
         if stretch.span.start not in found.anchors:
             _check_delay(reader, stretch, allowed, trust.at, report, late)
-    for span in _outages(late, found):
+    for span in _outages(late, log, trust):
         detail = f"late: first timestamped over {format_span(allowed)} after its date"
         report.doubt(2, detail, span, "late")
 
@@ -117,12 +117,13 @@ def _counted(found: Landmarks) -> list[Anchor]:
     ]
 
 
-def _outages(late: list[range], found: Landmarks) -> list[range]:
-    """Late ranges with only anchors between them are one outage, which is accepted as one."""
+def _outages(late: list[range], log: Log, trust: Trust) -> list[range]:
+    """Late ranges with only anchors between them are one outage, unless the first was accepted."""
     merged: list[range] = []
     for span in late:
-        if merged and all(seq in found.anchors for seq in range(merged[-1].stop, span.start)):
-            span = range(merged.pop().start, span.stop)
+        if merged and all(seq in log.found.anchors for seq in range(merged[-1].stop, span.start)):
+            name = f"late:{log.zero + merged[-1][0]}-{log.zero + merged[-1][-1]}"
+            span = span if name in trust.accepted else range(merged.pop().start, span.stop)
         merged.append(span)
     return merged
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self, TypeAlias
+from unicodedata import normalize
 
 from medledger.anchors.token import CLOCK_TOLERANCE, Certificate
 from medledger.audit.held import Held
@@ -30,6 +31,14 @@ class NamedKey(NamedTuple):
         if name and not name.endswith("="):
             raise InvalidError("must be a key in base64, or NAME=KEY", field=field)
         return cls(name[:-1] or None, spelled_key(key, field))
+
+    def names(self, *others: str | None) -> bool:
+        """Whatever their case, spaces and punctuation."""
+        return self.name is not None and _plain(self.name) in map(_plain, filter(None, others))
+
+
+def _plain(name: str) -> str:
+    return "".join(filter(str.isalnum, normalize("NFKC", name).casefold())) or name
 
 
 @dataclass(frozen=True)

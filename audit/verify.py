@@ -20,6 +20,7 @@ from medledger.audit.state import Audited, Seen, State, terms_of
 from medledger.audit.timing import check_time
 from medledger.audit.trust import Progress, Trust
 from medledger.ledger.proofs import ProofError, encode_b64, tiles
+from medledger.ledger.proofs.keyring import Keyring
 from medledger.ledger.proofs.note import Checkpoint
 from medledger.standards.instants import format_instant
 
@@ -59,8 +60,10 @@ def verify(
                     report = _verify_files(bundle, job, report)
     except (UnreadableError, OSError) as error:
         report.doubt(1, str(error))
+    if state and "receipts" in report.facts:
+        report.doubt(3, "receipts cannot be compared with a state file; a bundle can")
     if trust.complete and report.lacking.total():
-        report.doubt(1, f"{report.lacking.total():,} checks lacked their input")
+        report.doubt(1, f"checks that lacked their input: {report.lacking.total():,}")
     report.facts["judged_at_utc"] = format_instant(trust.at)
     return report
 
@@ -147,8 +150,8 @@ class _Audit:
             each.insert(0, log := Log(LogReader(bundle, head, start), note, zero, prefix, found))
             with log.placing(report):
                 check_integrity(log, report, self._progress)
-            # Whatever rested on an erased result must be projected anew.
-            if found.size and any("record" in found.stand_ins[target] for target in log.erasures):
+            # What an erasure keeps is held to the entries around its target, and they to it.
+            if found.size and any(target < found.size for target in log.erasures):
                 return None
             if "predecessor" not in found.created:
                 return Logs(each)
@@ -160,11 +163,13 @@ class _Audit:
         keyring = check_custody(logs, trust.key, report)
         report.facts |= {"simulated": newest.found.created.get("simulated", False)}
         report.facts |= {"checkpoint": newest.note, "audited_before": newest.found.size}
+        report.facts["entries"] = len(logs.positions)
         if trust.key and all(log.tree_holds for log in logs.each):
-            check_continuity(logs, [*trust.since, *self._state.held()], trust, report)
+            keys = keyring or Keyring(trust.key)
+            check_continuity(logs, [*trust.since, *self._state.held()], keys, report)
             if trust.witnesses:
                 notes = [newest.note, *(self._mirror.witnessed if self._mirror else ())]
-                check_witnesses(logs, notes, trust, report)
+                check_witnesses(logs, notes, keys, trust, report)
         if report.verdict(1) is Verdict.FAILED or not all(log.is_readable for log in logs.each):
             return
         self._summarise_integrity(logs)

@@ -262,7 +262,8 @@ class Log:
     def read_entry(self, seq: int, raw: bytes) -> dict[str, Any]:
         entry = json.loads(raw.decode())
         kind, date = get(entry, "type", str), get(entry, "recorded_utc", str)
-        if get(entry, "v", int) == 1:
+        if get(entry, "v", int) <= 1:
+            need(entry["v"] == 1 and re.fullmatch(r"[a-z_]+\.[a-z_]+", kind), "a bad v or type")
             canonical = json.dumps(entry, sort_keys=True, separators=(",", ":")).encode()
             need(raw == canonical and entry.keys() == MEMBERS, "it is not a canonical entry")
             need(re.fullmatch(r"[\w.:-]{1,64}", get(entry, "actor", str), re.A), "a bad actor id")
@@ -287,7 +288,6 @@ class Log:
             self.no_payload.append(seq)
             return
         need(sha256(line).hex() == digest, "its payload was changed")
-        need(len(line) <= MIB and re.match(rb"[0-9a-f]{32} ", line), "its payload is malformed")
         # The method for a type, if the type bears on steps 1 and 2.
         if TYPES.fullmatch(kind := entry["type"]) and (
             handler := getattr(self, "on_" + kind.replace(".", "_"), None)
@@ -321,7 +321,9 @@ class Log:
             need(old.name != new.name and new == self.first_key, "no recovery leads to its key")
             right = self.recovered[0].size, sha256("".join(notes).encode()).hex()
             need((position, digest) == right, "the recovery has the wrong position or hash")
-            need(all(c.origin == old.name for c in self.recovered), "it recovers another log")
+            names = [h.old.name for h in self.chain]
+            order = [names.index(c.origin) for c in self.recovered if c.origin in names]
+            need(len(order) == 2 and order[0] <= order[1], "it recovers another log")
             self.doubts.append(f"entries were lost in a recovery: {get(past, 'reason', str)}")
         self.inherited = self.chain[:-1]
 

@@ -88,6 +88,7 @@ class Database:
             connection.execution_options(isolation_level="AUTOCOMMIT")
             if rewritten:
                 run(f"VACUUM (FULL, ANALYZE) {', '.join(rewritten)}")
+                run("VACUUM FULL pg_statistic")  # it held samples of their values
             return True
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ checkpoint is kept in a file beside the database, as is any that a host or a wit
 """
 
 import fcntl
+import io
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -35,17 +36,20 @@ class RestoreGuard:
     def __init__(self, last: Path, shown: Path) -> None:
         self._last, self._shown = last, shown
         self._own: Signed | None = None
+        self._own_text = b""
 
     def note(self, signed: Signed) -> None:
         """After its commit. It is not synced: a file that lags can only miss a restore."""
-        self._own = signed
+        before = self._own_text
+        self._own, self._own_text = signed, orjson.dumps(signed._asdict())
         with suppress(OSError):  # the commit stands, and its receipts must go out
             descriptor = os.open(self._last, os.O_RDWR | os.O_CREAT, 0o600)
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
                 held = os.read(descriptor, 1 << 20)
-                if (newest := _parse(held)) is None or newest.order < signed.order:
-                    os.pwrite(descriptor, orjson.dumps(signed._asdict()).ljust(len(held)), 0)
+                newest = None if held.rstrip() == before else _parse(held)
+                if newest is None or newest.order < signed.order:
+                    os.pwrite(descriptor, self._own_text.ljust(len(held)), 0)
             finally:
                 os.close(descriptor)
 
@@ -58,7 +62,11 @@ class RestoreGuard:
                 disk.save_state(self._shown, highest._asdict())
             self.check(store)
 
-    def was_shown_any(self) -> bool:
+    def has_news(self) -> bool:
+        """Whether another process has signed or been shown anything since this one last signed."""
+        with suppress(FileNotFoundError), io.FileIO(self._last) as file:
+            if file.read().rstrip() != self._own_text:
+                return True
         return self._shown.exists()
 
     def lost(self, store: Store, known: list[Signed] | None = None) -> Signed | None:
@@ -68,9 +76,7 @@ class RestoreGuard:
         return max(lacking, key=lambda one: one.order, default=None)
 
     def known(self) -> list[Signed]:
-        """Whoever signed the newest of our own had checked the earlier ones."""
-        own = sorted([*filter(None, [self._own]), *_read(self._last)], key=lambda one: one.order)
-        return [*own[-1:], *_read(self._shown)]
+        return [*filter(None, [self._own]), *_read(self._last), *_read(self._shown)]
 
     def check(self, store: Store, known: list[Signed] | None = None) -> None:
         if lost := self.lost(store, known):

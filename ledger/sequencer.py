@@ -139,7 +139,7 @@ class Sequencer(Generic[P]):
         with self.core, self._database.write() as connection:
             store, projector = Store(connection), self._projector
             has_moved = head is None or head.checkpoint != store.checkpoint
-            if has_moved or self._restore_guard.was_shown_any():
+            if has_moved or self._restore_guard.has_news():
                 self._restore_guard.check(store)
             if head is None or has_moved:
                 projector.forget(undone=head is None or store.size <= head.frontier.size)

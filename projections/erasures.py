@@ -57,10 +57,13 @@ def held_spans(hold: Fact) -> list[range]:
 
 
 def retention_days(connection: Connection, size: int) -> int | None:
+    """A recovery ends it, since a hold may be among what was lost."""
+    since = max((fact.seq for fact in facts(connection, size, "ledger.created")), default=0)
     asked = {
         fact.seq: fact for fact in facts(connection, size, "erasure.requested", about="retention")
     }
-    approved = [fact.payload["request"] for fact in facts(connection, size, "erasure.approved")]
+    approvals = facts(connection, size, "erasure.approved")
+    approved = [fact.payload["request"] for fact in approvals if fact.seq > since]
     return next((asked[seq].payload["days"] for seq in reversed(approved) if seq in asked), None)
 
 

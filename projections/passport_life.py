@@ -5,7 +5,7 @@ from sqlalchemy import Connection, insert, select
 from medledger.ledger.events import Event
 from medledger.projections import passport_evidence
 from medledger.projections.documents import document, keep_document
-from medledger.projections.facts import latest
+from medledger.projections.facts import facts, latest
 from medledger.projections.passports import Standing, standings
 from medledger.projections.tables import events, passports
 from medledger.projections.tables import passport_changes as changes
@@ -21,6 +21,7 @@ GROUNDS = {
     "issuer.retired": ("key", "public_key_b64"),
     "issuer.compromised": ("key", "public_key_b64"),
 }
+_RECOVERED = "the ledger was recovered from a backup; the board must reinstate this"
 _BOARD_EVENTS = (
     *("passport.suspended", "passport.reinstated", "passport.revoked"),
     *("issuer.retired", "issuer.compromised", "ledger.created"),
@@ -68,10 +69,9 @@ def on_ground_ended(connection: Connection, event: Event) -> None:
 
 def on_created(connection: Connection, event: Event) -> None:
     """A recovery. Any passport's revocation may be among what was lost."""
-    reason = "the ledger was recovered from a backup; the board must reinstate this"
     for one in standings(connection, event.seq):
         if one.status(event.recorded) is Status.ACTIVE:
-            _change(connection, one.seq, event, Status.SUSPENDED, event.recorded, reason)
+            _change(connection, one.seq, event, Status.SUSPENDED, event.recorded, _RECOVERED)
 
 
 def ended_by(
@@ -135,6 +135,8 @@ def _first_status(
     )
     if last_word in (Status.SUSPENDED, Status.REVOKED):
         return Status.SUSPENDED, f"an earlier issue was {last_word}; the board must reinstate this"
+    if any(one.recorded > seniority for one in facts(connection, event.seq, "ledger.created")[1:]):
+        return Status.SUSPENDED, _RECOVERED
     return Status.ACTIVE, "issued"
 
 

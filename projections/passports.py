@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, case, select, tuple_
 
+from medledger.ledger.proofs.keyring import count_recoveries
 from medledger.projections.documents import document
 from medledger.projections.tables import actors, events, passport_checks, passports
 from medledger.projections.tables import passport_changes as changes
@@ -124,7 +125,7 @@ def passport_state(view: View, sha256: str) -> Document:
     return view.answer(
         **standing.describe(view.time),
         withdrawn=rules.is_withdrawn([(c.effective, c.status) for c in history], standing.expiry),
-        recoveries=len(view.store.logs()) - 1,
+        recoveries=count_recoveries(view.store.rotations),
         evidence=standing.checks["evidence"],
         ledger_head=standing.checks["ledger_head"],
         history=[_describe_change(row) for row in history],

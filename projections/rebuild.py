@@ -34,7 +34,7 @@ def rebuild(database: Database) -> Document:
     with database.write() as connection:
         store = Store(connection)
         project_all(store, connection)
-        return {"entries": store.size}
+        return {"entries": store.size - store.start}
 
 
 def check(database: Database) -> Document:
@@ -46,7 +46,11 @@ def check(database: Database) -> Document:
             project_all(store, rebuilt)
             compared = (_difference(table, live, rebuilt) for table in PROJECTIONS.sorted_tables)
             differences = [found for found in compared if found]
-        return {"entries": store.size, "equal": not differences, "differences": differences}
+        return {
+            "entries": store.size - store.start,
+            "equal": not differences,
+            "differences": differences,
+        }
 
 
 def project_all(store: Store, target: Connection) -> None:

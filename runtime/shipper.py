@@ -47,19 +47,12 @@ def _may_be_lost(folder: Path, state: Document) -> bool:
 
 
 def shipped_heads(log_dir: Path) -> list[Document]:
-    """The last line of each chain that the ledger has given a receipt for."""
-    ends = {
-        folder: disk.load_state(folder / _STATE).get("position")
-        for folder in chain_folders(log_dir)
-    }
+    """Each chain's last run that has a receipt. Its digest commits to every line before it."""
+    states = {folder.name: disk.load_state(folder / _STATE) for folder in chain_folders(log_dir)}
     return [
-        {
-            "chain": folder.name,
-            "position": end - 1,
-            "entry_hash": ChainReader(folder).hash_at(end - 1),
-        }
-        for folder, end in ends.items()
-        if end and not disk.load_state(folder / _STATE).get("has_forked")
+        {"chain": chain, "position": state["position"] - 1, "run_sha256": state["previous_run"]}
+        for chain, state in states.items()
+        if state.get("position") and "previous_run" in state
     ]
 
 

@@ -67,7 +67,7 @@ HOST_HEAD = Schema(
     closed_object(
         {
             "chains": list_of(
-                closed_object({"chain": CHAIN_ID, "position": POSITION, "entry_hash": SHA256})
+                closed_object({"chain": CHAIN_ID, "position": POSITION, "run_sha256": SHA256})
             ),
             "checkpoint": or_null(TEXT),
             "rotations": list_of(TEXT),

@@ -33,6 +33,7 @@ def dossier(
             "issuer": issuer,
             "verifier_key": str(service.key),
             "head": head,
+            "recoveries": [view.store.receipt(zero) for zero, _ in view.store.logs()[:0:-1]],
             "left_out": sorted({r["task"] for r in card["tasks"]} - {r["task"] for r in rows}),
             "results": [
                 {

@@ -62,7 +62,8 @@ def recover(
         check_name(origin, "origin")
         if origin in {key.name for key in Keyring(old.verifier, notes).keys}:
             raise ConflictError("has been this ledger's before: name a new one", field="origin")
-        Keyring(old.verifier, notes).open(surviving := store.checkpoint)
+        for note in (surviving := store.checkpoint), lost.checkpoint:
+            Keyring(old.verifier, notes).open(note)
         created, new = store.payload(0), service.keys.add(origin)
         notes.append(hand_over(old, new, store.size, recovery_digest(surviving, lost.checkpoint)))
         now = max(service.clock.now(), store.entry(store.size - 1).recorded)
@@ -86,17 +87,17 @@ def recover(
 
 
 def _last_key(service: Service, store: Store, lost: Signed) -> tuple[Signer, list[str]]:
-    """The newest key that is still here, with the handovers that lead to it. Some may be lost."""
-    for notes in lost.rotations, store.rotations:
-        for count in range(len(notes), len(store.rotations) - 1, -1):
-            last = (
-                open_handover(notes[count - 1]).new
-                if count
-                else VerifierKey.parse(store.payload(0)["verifier_key"])
-            )
-            for signer in (one for one in service.keys.signers if one.verifier == last):
-                return signer, notes[:count]
-    raise ConflictError(f"{service.folder.key} does not hold this ledger's key")
+    """The newest key, and the handovers to it. A recovery by an older one would look like theft."""
+    notes = max(store.rotations, lost.rotations, key=len).copy()
+    last = (
+        open_handover(notes[-1]).new
+        if notes
+        else VerifierKey.parse(store.payload(0)["verifier_key"])
+    )
+    for signer in (one for one in service.keys.signers if one.verifier == last):
+        return signer, notes
+    advice = "Put the newest log.key back. If that is lost for good, begin a new ledger"
+    raise ConflictError(f"{service.folder.key} does not hold the key {last}. {advice}")
 
 
 def _drop_old_keys(service: Service) -> None:

@@ -29,6 +29,7 @@ def running(service: Service) -> Iterator[None]:
 
     with service.read() as store:
         look_every = schedule_of(service, store).look_every
+    _run(partial(gather, service, again=True))  # before anything is signed
     jobs = [(partial(expire, service, SCHEDULER), service.settings.expiry.interval)]
     silence = partial(note_silence, service, SCHEDULER, service.clock.now())
     jobs.append((silence, service.settings.expiry.interval))

@@ -25,15 +25,16 @@ def scrub(service: Service, most: int | None = None) -> Document:
         state |= last_scrub(service)
         with service.read() as store:
             logs = [(zero, -log.start, log.size) for zero, log in store.logs()]
-        each = (
-            (zero, base, tile)
+        each = {
+            str(base + tile.positions.start): (zero, base, tile)
             for zero, base, size in logs
             for tile in tiles.tiles_in(tiles.ENTRIES, size)
-        )
+        }
+        state["damage"] = {name: found for name, found in state["damage"].items() if name in each}
         start = state["next"] if most else 0
-        due = list(islice(each, start, start + most if most else None))
-        for zero, base, tile in due:
-            state["damage"].pop(name := str(base + tile.positions.start), None)
+        due = list(islice(each.items(), start, start + most if most else None))
+        for name, (zero, base, tile) in due:
+            state["damage"].pop(name, None)
             with service.read() as store:
                 try:
                     _check(store, Store(store.connection, base), zero, tile)

@@ -9,7 +9,7 @@ from medledger.anchors import cosignatures
 from medledger.anchors.authority import AuthorityError
 from medledger.anchors.cosignatures import DisagreementError, RemoteWitness
 from medledger.ledger.proofs import ProofError
-from medledger.ledger.proofs.keyring import Keyring
+from medledger.ledger.proofs.keyring import Keyring, open_handover
 from medledger.ledger.proofs.note import Checkpoint, VerifierKey
 from medledger.ledger.proofs.tree import prove_consistency
 from medledger.ledger.restore_guard import Signed
@@ -21,23 +21,31 @@ from medledger.schemas.text import printable
 from medledger.service.core import Service
 
 
-def gather(service: Service, checkpoint: str | None = None) -> Document:
-    """Ask every witness at once about one checkpoint, by default the newest."""
+def gather(service: Service, checkpoint: str | None = None, *, again: bool = False) -> Document:
+    """Ask every witness at once about one checkpoint, by default the newest.
+
+    `again` asks those too who have cosigned it: after a restore, they may have seen more.
+    """
     if not service.witnesses:
         return {"witnesses": []}
     with service.read() as store:
         checkpoint = checkpoint or store.checkpoint
     with ThreadPoolExecutor() as pool:
-        return {"witnesses": list(pool.map(partial(_ask, service, checkpoint), service.witnesses))}
+        return {
+            "witnesses": list(
+                pool.map(partial(_ask, service, checkpoint, again), service.witnesses)
+            )
+        }
 
 
 def heed(service: Service, body: Any) -> Document:
     """Halts the ledger if its own key signed this checkpoint, and the log does not hold it."""
     requests.SEEN.check(body)
     with service.database.write() as connection:  # or the log could be merely ahead of a snapshot
-        store, key = (
-            Store(connection),
-            service.keys.signer_of(Store(connection).checkpoint).verifier,
+        store = Store(connection)
+        first = store.payload(0)["verifier_key"]
+        key = (
+            open_handover(store.rotations[-1]).new if store.rotations else VerifierKey.parse(first)
         )
         try:
             keyring = Keyring(key, max(body.get("rotations", []), store.rotations, key=len))
@@ -55,11 +63,11 @@ def _first_size_of(keyring: Keyring, key: VerifierKey) -> int:
     return came[0].position + 2 if came else 0
 
 
-def _ask(service: Service, checkpoint: str, witness: RemoteWitness) -> Document:
+def _ask(service: Service, checkpoint: str, again: bool, witness: RemoteWitness) -> Document:
     head, error = Checkpoint.unverified(checkpoint), None
     with service.database.read() as connection:
         note, earlier_error = cosignatures.last_word(connection, witness.key)
-    if note and note.startswith(checkpoint) and not earlier_error:
+    if note and note.startswith(checkpoint) and not (earlier_error or again):
         return {"witness": witness.key.name, "error": None}
     seen = Checkpoint.unverified(note) if note else None
 

@@ -1,5 +1,6 @@
 """`medledger verify`, and `medledger monitor`, which repeats it."""
 
+import errno
 import inspect
 import sys
 import time
@@ -67,7 +68,7 @@ class _Audit:
     ] = None
     max_age: Annotated[str | None, Option(help="How old the newest anchor may be.")] = None
     tolerance: Annotated[str, Option(help="How far two clocks may differ.")] = "5m"
-    grace: Annotated[str, Option(help="How long an expiry may wait for its entry.")] = "24h"
+    grace: Annotated[str, Option(help="How long a due expiry may still lack its entry.")] = "24h"
     accept: Annotated[list[str] | None, _many("NAME", "Accept one named range.")] = None
     complete: Annotated[bool, Option("--complete", help="Exit 2 if any input is lacking.")] = False
     attachments: Annotated[
@@ -93,10 +94,16 @@ class _Audit:
             report = audit(
                 source, trust, progress, state=self.state, file_cap=self.max_file_mib << 20
             )
+        return self.written(report, trust)
+
+    def written(self, report: "Report", trust: "Trust | None" = None) -> "Report":
+        """Even a mistake in the options replaces the page, which would else show an old verdict."""
         if self.html:
             from medledger.audit.page import render
 
             try:
+                if self.html.exists() and self.html.suffix.lower() not in (".html", ".htm"):
+                    raise FileExistsError(errno.EEXIST, "it exists, and is not a page")
                 self.html.write_text(render(report.document(), trust), "utf-8", "replace")
             except OSError as error:
                 report.doubt(1, f"{self.html} cannot be written: {error.strerror}")
@@ -149,7 +156,7 @@ def verify(**options: Any) -> None:
     try:
         report = audit.run(audit.trust())
     except Exception as error:  # noqa: BLE001 - exit 1 would blame the evidence
-        report = _unable(error)
+        report = audit.written(_unable(error))
     emit(report.document(), audit.as_json, views.audit)
     raise Exit(report.verdict())
 
@@ -179,7 +186,9 @@ def monitor(
             last = news
             time.sleep(pause)
     except Exception as error:  # noqa: BLE001 - as above
-        _show_news((report := _unable(error)).document(), audit.as_json, is_routine=False)
+        _show_news(
+            (report := audit.written(_unable(error))).document(), audit.as_json, is_routine=False
+        )
     raise Exit(report.verdict())
 
 

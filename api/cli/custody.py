@@ -96,5 +96,5 @@ def witness(
 def _show_recovered(answer: Document) -> None:
     show("Continued as {origin}. {surviving:,} of {highest:,} entries survive.".format(**answer))
     show(f"Give witnesses the new key: {answer['verifier_key']}")
-    show("A lost entry may have been a revocation, an erasure or a hold. Repeat those first.")
-    show("Then run `token confirm` for each token, and have the board reinstate each passport.")
+    show("A lost entry may have been a revocation, an erasure or a hold, so repeat those.")
+    show("Tokens wait for `token confirm`; passports and the retention period wait for the board.")

@@ -171,8 +171,8 @@ def audit(report: Document) -> None:
         found = ", ".join(f"{count:,} {code}" for code, count in counts.items())
         show(f"  The log itself records these findings, which are no failure of it: {found}")
     if report["lacking"]:
-        causes = ", ".join(f"{count:,} {what}" for what, count in report["lacking"].items())
-        show(f"  {report['checks_lacking_input']:,} checks lacked their input: {causes}.")
+        causes = ", ".join(f"{what} ({count:,})" for what, count in report["lacking"].items())
+        show(f"  Checks that lacked their input: {causes}.")
 
 
 def _problem(problem: Document) -> str:

@@ -75,6 +75,11 @@ class Keyring:
         """That of the newest log."""
         return self.keys[-1].name
 
+    def age(self, origin: str) -> int:
+        """How many recoveries have come since it; -1 if it was never this ledger's."""
+        origins = list(dict.fromkeys(key.name for key in reversed(self.keys)))
+        return origins.index(origin) if origin in origins else -1
+
     def open(self, note: str) -> Checkpoint:
         """A key that was rotated out at position r signs no size above r + 1."""
         claimed = Checkpoint.unverified(note)

@@ -87,6 +87,8 @@ def _guard_postgresql() -> None:
         # Compressed already, so PostgreSQL need not try.
         if table != "tree_nodes":
             op.execute(f"ALTER TABLE {table} ALTER COLUMN lines SET STORAGE EXTERNAL")
+            # The planner would keep samples, which no erasure reaches.
+            op.execute(f"ALTER TABLE {table} ALTER COLUMN lines SET STATISTICS 0")
 
 
 def _create_access() -> None:

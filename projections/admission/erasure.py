@@ -17,7 +17,7 @@ from medledger.standards.instants import DAY
 def request(present: Present, stated: Document) -> Admitted:
     _require_member(present)
     for same in present.facts("erasure.requested", stated["part"])[-1:]:
-        if same.payload == stated:
+        if same.payload == stated and same.seq > 0:
             return same.seq
     spans = _spans(present, stated) if "spans" in stated else []
     if stated["part"] == "payload":

@@ -103,15 +103,19 @@ def _check_head(
     audit, sources = signed["computed"]["audit"], signed["computed"]["sources"]
     if audit is None:
         return "not_checked", []
-    size = int(audit["ledger_entries"])
-    head = leaf_hash(present.entry_bytes(size - 1)).hex() if 0 < size <= present.size else None
+    size, named = int(audit["ledger_entries"]), audited_by(audit)
+    # After a recovery, it may speak of an earlier log, and of entries that were lost from that.
+    zeros = {fact.about: fact.seq for fact in present.facts("ledger.created")}
+    zero = zeros.get(named or "", 0)
+    end = min([one for one in zeros.values() if one > zero], default=present.size)
+    is_there = 0 < size <= end - zero
+    head = leaf_hash(present.entry_bytes(zero + size - 1)).hex() if is_there else None
     if head == audit["ledger_head"].removeprefix("sha256:").lower():
         return "confirmed", []
     cites_ours = not {check["sha256"] for check in evidence}.isdisjoint(
         s["sha256"] for s in sources
     )
-    named = audited_by(audit)
-    if not (present.latest("ledger.created", named) if named else cites_ours):
+    if not (named in zeros if named else cites_ours) or (zero and head is None):
         return "not_checked", []
     held = f"is {head}" if head else "did not exist yet"
     detail = f"ledger_head is stated as {audit['ledger_head']:.80} for {size} entries, and {held}"

@@ -80,7 +80,10 @@ def test_a_valid_proof_or_anchor_of_another_entry_fails(cli, ledger):
     for name in own:
         for odd in {}, {name: None}, {name: [7]}:
             first.write_text(json.dumps({k: v for k, v in own.items() if k != name} | odd))
-            cli("verify", "out", *TRUST, status=0 if (name, odd) == ("anchor", {}) else 1)
+            cli("verify", "out", *TRUST, status=2 if (name, odd) == ("anchor", {}) else 1)
+    first.write_text(json.dumps(own))
+    last.write_text(json.dumps(other | {"payload_line": "-"}))
+    assert "no passport.suspended may be" in cli("verify", "out", *TRUST, status=1).out
 
 
 class Page(HTMLParser):
@@ -107,6 +110,9 @@ def test_the_report_is_one_file_that_says_what_was_and_was_not_established(cli, 
     Path("out/tile/0").joinpath("000").write_text("planted")
     cli("verify", "out", *TRUST, "--html", "report.html", status=1)
     assert "tile/0/000" in Page(Path("report.html").read_text()).text
+    cli("verify", "out", "--key", "absent", "--html", "report.html", status=2)
+    assert "Could not establish" in Path("report.html").read_text()
+    assert "not a page" in cli("verify", "absent", "--html", "out/checkpoint", status=2).out
     assert "cannot be written" in cli("verify", "absent", "--html", "no/where.html", status=2).out
 
 
@@ -127,7 +133,7 @@ def test_two_board_members_erase_from_the_command_line(run, cli, monkeypatch):
     run("erase", "approve", request)
     assert "counsel" in run("erase", "list").out
     Path("entry.json").write_text(run("entry", seq).out)
-    assert "1 erased payloads" in cli("verify", "entry.json", *TRUST).out
+    assert "erased payloads (1)" in cli("verify", "entry.json", *TRUST).out
 
 
 def test_a_rotation_and_a_recovery_from_the_command_line(cli, ledger):

@@ -10,6 +10,7 @@ from random import Random
 import httpx
 import pytest
 
+from medledger.audit.held import Held
 from medledger.ledger.clock import Clock
 from medledger.ledger.proofs.receipt import check_receipt
 from medledger.projections import rebuild
@@ -71,7 +72,7 @@ def assert_nothing_lost(ledger, hosts):
             assert store.entry(entry.seq) == entry
             signed.add(receipt["proof"].split("\n\n", 1)[1])
     ledger.anchor()
-    assert ledger.audit(since=signed)["verdict"] == "verified"
+    assert ledger.audit(since=[Held("kept", note) for note in signed])["verdict"] == "verified"
     assert rebuild.check(ledger.service.database)["equal"]
 
 

@@ -55,6 +55,9 @@ def test_a_link_in_a_zip_a_pipe_and_a_twin_are_refused(lite, bundle):
     assert "another method" in refusal(lite, zipped(bundle, ("note", b"x", zipfile.ZIP_BZIP2)))
     with pytest.warns(UserWarning, match="Duplicate"):
         assert "two files" in refusal(lite, zipped(bundle, ("checkpoint", b"x")))
+    for twin in "./checkpoint", "tile//entries/000", "Checkpoint":
+        assert "two files" in refusal(lite, zipped(bundle, (twin, b"x")))
+    assert lite.audit(zipped(bundle, ("./anchors/9.tsr", b"x")))["verdict"] == "failed"
     os.mkfifo(bundle / "pipe")
     assert "not a plain file" in refusal(lite, bundle)
 

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from medledger.audit.held import Held
 from medledger.audit.live import Live
 from medledger.ledger.clock import Clock
 from medledger.projections import tables
@@ -75,10 +76,9 @@ def test_a_server_that_answers_as_of_the_past_is_caught(lite):
         return lite.source.fetch(path + f"&as_of={before}" * ("passports" in path))
 
     assert problems(lite.audit(Live(stale))) == [("failed", 5, "/v1/passports")]
-    assert (
-        "not the present"
-        in lite.audit(lite.source, at=lite.clock.now() + HOUR)["problems"][0]["detail"]
-    )
+    for off in HOUR, -HOUR:
+        found = lite.audit(lite.source, at=lite.clock.now() + off)["problems"]
+        assert "not the present" in found[-1]["detail"]
 
 
 def test_an_erasure_during_the_audit_is_not_taken_for_a_lie(lite):
@@ -124,6 +124,7 @@ def test_an_incremental_audit_says_what_a_whole_one_does_and_reads_only_what_is_
         lambda: lite.decide(255 - lite.size % 256),
         lambda: ship(3),
         outage,
+        outage,
         lambda: lite.govern("revoked", lite.passport["sha256"]),
         lambda: ship(300),
         lambda: lite.evaluate(a_record()),
@@ -137,8 +138,8 @@ def test_an_incremental_audit_says_what_a_whole_one_does_and_reads_only_what_is_
         assert (quick["verdict"], quick["audited_before"]) == ("verified", size if number else 0)
         assert quick | dict.fromkeys(PER_RUN) == whole | dict.fromkeys(PER_RUN)
         assert ("payloads/000" in fetched) == (number == 0)
-    for seq, is_whole in (pasted, False), (lite.result["seq"], True):
-        lite.erase("payload", seq)
+    for seq, is_whole in (None, False), (pasted, True), (lite.result["seq"], True):
+        lite.erase("payload", seq or lite.decide()["seq"])
         report = lite.audit(counting, state, **trust)
         assert (report["verdict"], report["audited_before"] == 0) == ("verified", is_whole)
     assert lite.audit(counting, state)["verdict"] == "could not establish"
@@ -162,12 +163,14 @@ def test_the_state_catches_a_cut_tail_and_a_fork_and_is_left_as_it_was(
 
 
 def test_an_old_tile_that_an_incremental_audit_goes_back_to_is_proven_first(lite, tmp_path):
-    seq, state = lite.decide(600)["seq"], tmp_path / "audit.state"
+    early, state = Held("early", lite.checkpoint), tmp_path / "audit.state"
+    lite.decide(600)
+    lite.anchor()
     lite.audit(None, state)
-    lite.erase("payload", seq)
-    tile = (bundle := lite.export()) / "tile/entries/000"
-    tile.write_bytes(tile.read_bytes().replace(b"task.registered", b"task.registeres"))
-    assert lite.audit(bundle, state)["verdict"] == "failed"
+    tile = (bundle := lite.export()) / "tile/0/000"
+    tile.write_bytes(tile.read_bytes()[:-32] + bytes(32))  # past the checkpoint, so that still fits
+    assert lite.audit(bundle, state)["verdict"] == "verified"
+    assert lite.audit(bundle, state, since=[early])["verdict"] == "failed"
 
 
 def test_a_file_that_is_not_this_ledgers_state_is_never_overwritten(lite, tmp_path):

@@ -204,10 +204,10 @@ def a_passport_is_given_a_longer_life(log, at):
 @lie(4, "by a key that you did not give", "could not establish")
 def the_operator_registers_its_own_key_in_an_issuers_name(log, at):
     log.trust["issuer_keys"] = [NamedKey("lab", ISSUER["public_key_b64"])]
-    log.replace(at.retired, "issuer.registered", {"name": "lab", "public_key_b64": THIEFS})
+    log.replace(at.retired, "issuer.registered", {"name": "Lab ", "public_key_b64": THIEFS})
     forged = a_passport("x", days=400)
     forged = sign(forged | {"issuer": forged["issuer"] | {"public_key_b64": THIEFS}}, THIEF)
-    log[_reissue(log, at.late, forged)].payload["issuer_key_b64"] = THIEFS
+    log[_reissue(log, at.late, forged)].payload |= {"issuer": "Lab ", "issuer_key_b64": THIEFS}
     return at.late
 
 
@@ -226,7 +226,7 @@ def a_whole_run_is_dropped(log, at):
 @lie(4, "the log lacks line 8")
 def a_hosts_last_run_is_dropped(log, at):
     host = log.ledger.host
-    head = {"chain": host.chain, "position": 8, "entry_hash": sha256(host.lines[8]).hexdigest()}
+    head = {"chain": host.chain, "position": 8, "run_sha256": host.previous_run}
     log.trust["since"] = [Held("head.json", None, chains=[head])]
     log.blank(*range(at.last_run, at.last_run + 4))
 
@@ -285,6 +285,19 @@ def a_host_is_accused_of_a_fork(log, at):
     fork = {"held": held, "offered": held | {"statement": held["statement"] + " "}}
     fork |= {"diverges_at": 6, "findings": [{"code": "host_forked", "detail": ""}]}
     return log.replace(at.diverged, "host.forked", fork, actor=log[at.last_run].actor)
+
+
+@lie(4, "do not conflict")
+def a_host_is_accused_of_a_fork_between_two_runs_of_one_history(log, at):
+    fork = {"held": log[at.middle_run].payload, "offered": log[at.last_run].payload}
+    fork |= {"diverges_at": 6, "findings": [{"code": "host_forked", "detail": ""}]}
+    return log.replace(at.diverged, "host.forked", fork, actor=log[at.last_run].actor)
+
+
+@lie(5, "the rules do not give its finding line_unchained")
+def the_first_line_of_a_run_is_called_unchained(log, at):
+    log[at.last_run + 1].payload["findings"] = [{"code": "line_unchained", "detail": ""}]
+    return at.last_run + 1
 
 
 @lie(5, "it hides a valid line")
@@ -493,3 +506,8 @@ def test_a_missing_or_retyped_field_gives_a_verdict_and_never_a_crash(story, tmp
             assert report["verdict"] in ("failed", "verified"), (entry, report["problems"])
         entry.payload = whole
     assert tried > 50
+
+
+def test_a_key_in_a_name_that_the_log_lacks_is_not_passed_over(story):
+    (found,) = story.audit(host_keys=[NamedKey("wrad", THIEFS)])["problems"]
+    assert "no host of that name" in found["detail"]

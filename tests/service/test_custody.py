@@ -1,12 +1,14 @@
 """Rotating the log's key, the restore guard, recovery, and the scrub."""
 
 import shutil
+from contextlib import closing
 from random import Random
 
 import pytest
 from sqlalchemy import select
 
 from medledger.audit.held import Held, held_in
+from medledger.audit.passports import proven_evidence
 from medledger.ledger import tables
 from medledger.ledger.keys import KeyFile
 from medledger.ledger.proofs import ProofError
@@ -24,11 +26,14 @@ from medledger.schemas.refusals import (
 )
 from medledger.service import access, handover, witnessing
 from medledger.service.demo.samples import inference_envelope
+from medledger.service.dossier import dossier
+from medledger.service.erasure import enforce_retention
 from medledger.service.health import health
 from medledger.service.scrub import scrub
-from medledger.standards.instants import HOUR
+from medledger.standards import issuing
+from medledger.standards.instants import DAY, HOUR
 from tests.support.backups import back_up, restore
-from tests.support.ledgers import ADMIN, START, a_record
+from tests.support.ledgers import ADMIN, ISSUER, ISSUER_KEY, START, a_record
 from tests.support.second_verifier import second_verdict
 
 
@@ -54,12 +59,13 @@ def test_an_auditor_who_pinned_any_key_follows_rotations_and_old_receipts_still_
     new = other.decide()["receipt"]
     other.close()
     ledger.anchor()
-    bundle = ledger.export()
+    bundle, bare = ledger.export(), Held("checkpoint", ledger.checkpoint)
     for key in keys:
-        report = ledger.audit(bundle, key=key, since=[held_in("new", new)])
+        report = ledger.audit(
+            bundle, key=key, since=[held_in("new", new), held_in("old", old), bare]
+        )
         assert (report["verdict"], report["verifier_key"]) == ("verified", str(keys[-1]))
         assert second_verdict(bundle, ledger.trust(key=key)) == "verified"
-    assert ledger.audit(bundle, since=[held_in("old", old)])["verdict"] == "verified"
     assert check_receipt(old, first)[0].seq < check_receipt(new, first)[0].seq
     assert secret.split()[1] not in ledger.folder.key.read_text()
 
@@ -229,3 +235,71 @@ def test_the_scrub_reports_damage_in_the_health_check_until_it_is_mended(lite, t
     assert lite.http().get("/healthz").json()["problems"] == [f"damage: {damage}"]
     restore(lite, whole)
     assert (scrub(lite.service)["damage"], health(lite.service)["status"]) == ([], "ok")
+
+
+def test_a_restore_to_this_processs_own_head_halts_it_if_another_has_signed_since(lite):
+    lite.decide()
+    backup = back_up(lite)
+    with closing(lite.another_process()) as other:
+        other.decide()
+    restore(lite, backup)
+    with pytest.raises(HaltedError):
+        lite.decide(5)
+
+
+def test_one_backup_can_be_recovered_from_twice(lite):
+    first, gate = lite.service.key, lite.gate()
+    decide(gate, 1)
+    backup = back_up(lite)
+    for _ in range(2):
+        decide(gate, 2)
+        kept = Held("kept", lite.checkpoint)
+        restore(lite, backup)
+        name = f"recovery:{recover(lite)['origin']}"
+        lite.do(access.confirm_tokens({"name_or_id": "ward"}))
+    decide(gate, 1)
+    lite.anchor()
+    assert len(lite.events("decision.recorded")) == 6
+    assert lite.audit(key=first, accepted=[name], since=[kept])["verdict"] == "verified"
+    assert second_verdict(lite.export(), lite.trust(key=first)) == "could not establish"
+
+
+def test_a_key_that_was_rotated_out_cannot_recover(lite):
+    backup, old = back_up(lite), lite.folder.key.read_bytes()
+    rotate(lite)
+    shown = {"checkpoint": lite.checkpoint, "rotations": lite.receipt(0)["rotations"]}
+    newest = lite.folder.key.read_bytes()
+    restore(lite, backup, with_guard=True)
+    lite.folder.key.write_bytes(old)
+    lite.restart()
+    with pytest.raises(ConflictError, match="Put the newest log"):
+        recover(lite, shown)
+    lite.folder.key.write_bytes(newest)
+    lite.restart()
+    assert recover(lite, shown)["highest"] == Checkpoint.unverified(shown["checkpoint"]).size
+
+
+def test_after_a_recovery_passports_are_issued_and_nothing_lost_is_assumed_away(lite):
+    def built():
+        proven = proven_evidence(dossier(lite.service, "m", key, (), None), "m", lite.service.key)
+        terms = issuing.Terms("lab", lite.clock.now(), lite.clock.now() + 90 * DAY)
+        return issuing.issue(proven, terms, ISSUER_KEY)
+
+    key = lite.do(access.register_issuer(ISSUER))["public_key_b64"]
+    lite.register()
+    lite.evaluate(a_record())
+    lite.decide()
+    lite.erase("retention", days=1)
+    backup, earlier = back_up(lite), built()
+    lite.state("hold.placed", {"hold": "inquest", "reason": "a claim"})
+    restore(lite, backup)
+    lite.clock.sleep(3 * DAY)
+    recover(lite)
+    assert enforce_retention(lite.service, ADMIN)["erased"] == []
+    lite.erase("retention", days=1)
+    assert enforce_retention(lite.service, ADMIN)["erased"]
+    again = lite.issue(earlier)
+    assert (again["status"], again["findings"]) == ("suspended", [])
+    fresh = lite.issue(built())
+    assert (fresh["status"], fresh["findings"]) == ("active", [])
+    assert [p for p in lite.audit()["problems"] if p["step"] > 2] == []

@@ -45,6 +45,9 @@ def holds_marker(data):
 def places(ledger):
     """The files of the database and its log, every row as it is read, and both kinds of export."""
     database, found = ledger.service.database, set()
+    if database.url.get_backend_name() == "postgresql":
+        with database.write() as connection:
+            connection.exec_driver_sql("ANALYZE")  # as it does by itself, sampling the values
     with database.read() as connection:
         run = connection.exec_driver_sql
         files = [*ledger.folder.path.glob("ledger.db*")]

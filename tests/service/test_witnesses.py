@@ -122,11 +122,12 @@ def test_against_a_url_what_follows_the_last_cosignature_may_not_grow_old(lite):
 
 def test_a_witness_halts_a_ledger_whose_whole_folder_was_restored(lite):
     with witnessing(lite, "hospital"):
+        gather(lite.service)
         backup = back_up(lite)
         lite.decide(5)
         gather(lite.service)
         restore(lite, backup, with_guard=True)
-        assert "it has seen" in gather(lite.service)["witnesses"][0]["error"]
+        assert "it has seen" in gather(lite.service, again=True)["witnesses"][0]["error"]
     with pytest.raises(HaltedError):
         lite.decide()
 

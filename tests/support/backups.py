@@ -30,7 +30,10 @@ def restore(ledger, backup, *, with_guard=False):
         subprocess.run(load, check=True, capture_output=True)
     if with_guard:
         ledger.folder.last_checkpoint.write_bytes(guard)
-        ledger.service.restore_guard._own = None  # as a restart would, but hosts keep their link
+        # As a restart would, but hosts keep their link to this service.
+        ledger.service.restore_guard.__init__(
+            ledger.folder.last_checkpoint, ledger.folder.shown_checkpoint
+        )
 
 
 def _copy(source, target):
