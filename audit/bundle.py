@@ -16,12 +16,11 @@ from posixpath import normpath
 from typing import Self
 
 from medledger.ledger.proofs import ProofError
+from medledger.schemas.archives import is_litter
 
 MEBIBYTE = 1 << 20
 DEFAULT_FILE_CAP = 32 * MEBIBYTE
 
-# What file managers leave behind.
-_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 _FIRST_NAMES = "checkpoint", "tile", "receipts"
 # About 200,000 files, which take ten times as much memory as their index.
 _LARGEST_INDEX = 16 * MEBIBYTE
@@ -107,8 +106,7 @@ def _listed(load: Callable[[str, int], bytes], paths: list[str], file_cap: int) 
 
 
 def _less_litter(paths: Iterable[str]) -> list[str]:
-    names = ((path, path.rpartition("/")[2]) for path in paths)
-    return [path for path, name in names if name not in _LITTER and not name.startswith("._")]
+    return [path for path in paths if not is_litter(path)]
 
 
 def _walk(top: str, prefix: str) -> Iterator[str]:

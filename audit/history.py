@@ -5,22 +5,26 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import orjson
-from sqlalchemy import Connection, exc, select
+from sqlalchemy import Connection, exc, func, select
 
+from medledger.audit.attached import stated_by_files
 from medledger.audit.logs import Log, Logs
 from medledger.audit.report import Report, only
 from medledger.audit.trust import Progress, Trust
 from medledger.ledger.events import Event
 from medledger.ledger.proofs import ProofError
 from medledger.ledger.proofs.entry import ERASED, payload_of
+from medledger.ledger.store import FAR
 from medledger.projections import access, hosts, passports, policies, tables, timeline
 from medledger.projections.admission.present import Present
 from medledger.projections.admission.table import ADMISSIONS
 from medledger.projections.projector import project
+from medledger.projections.qualifications import suspensions_due
 from medledger.projections.replay import shifted
 from medledger.schemas.canonical import Document, canonical_json
 from medledger.schemas.events import EVENTS
 from medledger.schemas.refusals import ConflictError, ForbiddenError, RefusalError
+from medledger.schemas.tool_events import FROM_FILES
 from medledger.standards.findings import compare_findings
 from medledger.standards.hostlog import endorsement_text
 from medledger.standards.instants import format_span, parse_instant
@@ -28,7 +32,7 @@ from medledger.standards.passport import is_signed_by
 from medledger.standards.policy.validation import validate_policy
 
 # No rule rests on these, and there can be very many.
-UNPROJECTED = {"host.forked", "host.missed", "attachment.read", "log.exported"}
+UNPROJECTED = {"host.forked", "host.missed", "attachment.read", "attachment.stored", "log.exported"}
 
 _OF_AUTHORITY = ("token.", "operator.", "host.", "erasure.", "payload.", "attachment.")
 # What a well-signed payload of the wrong shape can raise.
@@ -68,6 +72,17 @@ def check_expiries(connection: Connection, log: Log, trust: Trust, report: Repor
         if one.effective <= deadline:
             since, grace = one.describe(deadline)["since_utc"], format_span(trust.grace)
             detail = f"this passport expired at {since}, and {grace} later no entry said so"
+            report.fail(5, detail, only(one.seq))
+    # Those that were due already when the grace began, and still are.
+    older = select(func.max(tables.events.c.seq)).where(tables.events.c.recorded <= deadline)
+    last = connection.scalar(older)
+    earlier = {
+        one.seq
+        for one, _ in suspensions_due(connection, -FAR if last is None else last + 1, deadline)
+    }
+    for one, ended in suspensions_due(connection, log.size, deadline + trust.grace):
+        if one.seq in earlier:
+            detail = f"this passport's qualification {ended[:12]} ended, and no entry suspended it"
             report.fail(5, detail, only(one.seq))
 
 
@@ -116,6 +131,8 @@ class _Judge:
             start=logs.positions.start - zero,
         )
         stated = {under: event.payload[under]} if under else event.payload
+        if event.type in FROM_FILES:
+            stated = stated_by_files(self._log, event, self._report)
         return self._difference(event, ADMISSIONS[event.type].admit(present, stated))
 
     def _role(self, event: Event) -> str:

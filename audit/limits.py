@@ -30,6 +30,9 @@ def state_limits(report: Report, trust: Trust, *, is_live: bool) -> None:
         "The replays of decisions whose envelopes were left out or erased.": any(
             "envelopes" in what for what in +report.lacking
         ),
+        "That SurgEval's and Etalon's results follow from files left out or erased.": any(
+            "files" in what for what in +report.lacking
+        ),
         "What the server shows its users: only a URL shows that.": not is_live,
         "That the measurements are true, or that nothing was kept off the ledger.": True,
     }

@@ -19,7 +19,14 @@ from medledger.schemas.validation import Schema
 Fetch: TypeAlias = Callable[[str], Iterator[bytes]]
 
 PAGE_SIZE = 1000
-SHOWN = "leaderboards", "leaderboards/classes", "generations", "passports"
+SHOWN = (
+    "leaderboards",
+    "leaderboards/classes",
+    "generations",
+    "passports",
+    "surgeval/leaderboards",
+    "qualifications",
+)
 
 _MOST_PAGES = 1000
 _AS_OF = {

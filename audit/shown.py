@@ -12,7 +12,7 @@ from medledger.audit.logs import Log
 from medledger.audit.report import Report
 from medledger.audit.trust import Trust
 from medledger.ledger.store import FAR, Store
-from medledger.projections import heldout, leaderboards, passports
+from medledger.projections import heldout, leaderboards, passports, qualifications, surgeval
 from medledger.projections.leaderboards import BoardFilter
 from medledger.projections.view import Page, View
 from medledger.schemas.canonical import Document
@@ -22,12 +22,14 @@ _QUERIES: dict[str, Callable[[View, Page], Document]] = {
     "leaderboards": lambda view, page: leaderboards.leaderboards(view, page, BoardFilter()),
     "leaderboards/classes": lambda view, _: leaderboards.class_leaderboards(view, BoardFilter()),
     "generations": heldout.list_generations,
+    "surgeval/leaderboards": surgeval.list_boards,
+    "qualifications": qualifications.list_qualifications,
     "passports": lambda view, page: passports.list_passports(
         view, page, passports.PassportFilter()
     ),
 }
 # The server may be of another release, which words these otherwise.
-_PROSE = {"detail", "reason", "not_ranked_because"}
+_PROSE = {"detail", "reason", "not_ranked_because", "note", "gate_summary"}
 
 
 def check_shown(

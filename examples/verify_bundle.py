@@ -36,7 +36,9 @@ TYPES = re.compile(
     r"|host\.(registered|rotated|retired|shipped|reported|garbled|forked|missed)|log\.exported"
     r"|policy\.published|decision\.recorded|erasure\.(requested|approved)|payload\.erased"
     r"|attachment\.(erased|read)|hold\.(placed|released)|anchor\.recorded"
-    r"|clock\.(confirmed|corrected)"
+    r"|clock\.(confirmed|corrected)|attachment\.stored|passport\.(bound|disqualified)"
+    r"|(surgeval|conformance|equivalence|shelf)\.recorded|qualifier\.registered"
+    r"|qualification\.(recorded|checked|reviewed)"
 )
 NUMBER = "(0|[1-9][0-9]{0,19})"
 CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")

@@ -8,6 +8,7 @@ from medledger.ledger.events import Event
 from medledger.projections import tables
 from medledger.projections.tables import actors, events
 from medledger.schemas.canonical import Document
+from medledger.schemas.tool_events import FROM_FILES
 from medledger.standards.instants import Instant, format_instant
 
 # For each type, the member of its payload that says what it is about.
@@ -23,6 +24,9 @@ ABOUT = {
     "erasure.requested": "part",
     "erasure.approved": "request",
     "attachment.erased": "request",
+    **dict.fromkeys([*FROM_FILES, "qualification.checked", "qualification.reviewed"], "sha256"),
+    "passport.bound": "sha256",
+    "qualifier.registered": "public_key",
 }
 
 _facts = tables.facts

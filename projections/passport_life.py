@@ -6,7 +6,7 @@ from medledger.ledger.events import Event
 from medledger.projections import passport_evidence
 from medledger.projections.documents import document, keep_document
 from medledger.projections.facts import facts, latest
-from medledger.projections.passports import Standing, standings
+from medledger.projections.passports import Standing, of_lineage, standings
 from medledger.projections.tables import events, passports
 from medledger.projections.tables import passport_changes as changes
 from medledger.schemas.canonical import Document
@@ -23,7 +23,7 @@ GROUNDS = {
 }
 _RECOVERED = "the ledger was recovered from a backup; the board must reinstate this"
 _BOARD_EVENTS = (
-    *("passport.suspended", "passport.reinstated", "passport.revoked"),
+    *("passport.suspended", "passport.reinstated", "passport.revoked", "passport.disqualified"),
     *("issuer.retired", "issuer.compromised", "ledger.created"),
 )
 
@@ -32,7 +32,7 @@ def on_issued(connection: Connection, event: Event) -> None:
     passport = event.payload["passport"]
     issued, expiry = rules.validity(passport)
     lineage = {"issuer": event.payload["issuer"], "passport_id": rules.passport_id(passport)}
-    earlier = standings(connection, event.seq, *(passports.c[k] == v for k, v in lineage.items()))
+    earlier = of_lineage(connection, event.seq, *lineage.values())
     seniority = event.recorded if rules.is_postdated(issued, event.recorded) else issued
     row = {"seq": event.seq, "sha256": event.payload["sha256"], "issued": issued, "expiry": expiry}
     row |= {"model_id": passport["subject"]["model_id"], "seniority": seniority}

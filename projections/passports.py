@@ -76,6 +76,11 @@ def standings(connection: Connection, size: int, *wanted: ColumnElement[bool]) -
     return _fetch(connection, _standings(size).where(*wanted).order_by(passports.c.seq))
 
 
+def of_lineage(connection: Connection, size: int, issuer: str, passport_id: str) -> list[Standing]:
+    wanted = passports.c.issuer == issuer, passports.c.passport_id == passport_id
+    return standings(connection, size, *wanted)
+
+
 def find_passport(connection: Connection, size: int, sha256: str) -> Standing | None:
     return next(iter(standings(connection, size, passports.c.sha256 == sha256)), None)
 

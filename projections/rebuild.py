@@ -21,7 +21,15 @@ from medledger.projections.tables import PROJECTIONS
 from medledger.schemas.canonical import Document
 from medledger.schemas.events import EVENTS
 
-_NOT_EVIDENCE = ("operator.", "token.", "issuer.registered", "host.", "anchor.", "attachment.read")
+_NOT_EVIDENCE = (
+    "operator.",
+    "token.",
+    "issuer.registered",
+    "host.",
+    "anchor.",
+    "attachment.read",
+    "attachment.stored",
+)
 _EVIDENCE_TABLES = (
     *(tables.facts, tables.documents, tables.policies, tables.erasures),
     *(tables.evaluations, tables.assessments, tables.heldout_results),

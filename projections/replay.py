@@ -9,9 +9,10 @@ from medledger.ledger.proofs.entry import ERASED, payload_of
 from medledger.ledger.store import Store
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import DamagedError
+from medledger.schemas.tool_events import FROM_FILES
 
 # Those whose payloads name positions.
-_POINTING = ("erasure.", "payload.", "attachment.", "hold.")
+_POINTING = ("erasure.", "payload.", "attachment.", "hold.", *FROM_FILES)
 
 
 def replay(store: Store) -> Iterator[list[Run]]:

@@ -20,7 +20,7 @@ from medledger.standards.instants import Instant, format_instant, require_instan
 
 _URGENT = [name for name in EVENTS if name.startswith(("passport.", "issuer."))]
 _URGENT += ["host.registered", "host.rotated", "host.retired", "generation.sealed"]
-_URGENT += ["generation.retired", "spec.superseded", "key.rotated"]
+_URGENT += ["generation.retired", "spec.superseded", "key.rotated", "qualifier.registered"]
 
 
 class Backlog(NamedTuple):

@@ -143,7 +143,7 @@ def _exact_number(number: float, field: str) -> float:
 
 def _parse_carefully(data: bytes) -> Any:
     try:
-        value = json.loads(data.decode("utf-8-sig"), object_pairs_hook=_without_duplicates)
+        value = json.loads(data.decode("utf-8-sig"), object_pairs_hook=without_duplicates)
         _narrow(value, "")
     except UnicodeDecodeError as error:
         raise MalformedError(f"not UTF-8 at byte {error.start}; save it as UTF-8") from None
@@ -157,7 +157,7 @@ def _parse_carefully(data: bytes) -> Any:
     return value
 
 
-def _without_duplicates(pairs: list[tuple[str, Any]]) -> Document:
+def without_duplicates(pairs: list[tuple[str, Any]]) -> Document:
     members: Document = {}
     for key, value in pairs:
         if key in members:

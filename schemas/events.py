@@ -9,6 +9,7 @@ from medledger.schemas.passport import PASSPORT
 from medledger.schemas.shapes import (
     DATE_TIME,
     FILLED,
+    FINDINGS,
     FLAG,
     NAME,
     NATURAL,
@@ -24,6 +25,7 @@ from medledger.schemas.shapes import (
     one_of,
     or_null,
 )
+from medledger.schemas.tool_events import TOOL_PAYLOADS
 from medledger.schemas.validation import Schema
 
 RULES_VERSION = 1
@@ -31,7 +33,6 @@ ROLES = ("admin", "evaluator", "issuer", "host", "board", "auditor", "scheduler"
 
 _ID = hex_digits(12)
 _GRANT = {"actor": _ID, "name": NAME, "role": one_of(*ROLES)}
-_FINDINGS = list_of(closed_object({"code": NAME, "detail": TEXT}))
 _PASSPORT_CHANGE = closed_object({"sha256": SHA256, "reason": REASON, "effective_utc": DATE_TIME})
 _CONFIRMATION = {"by": one_of("admin", "authority"), "reason": REASON}
 
@@ -61,7 +62,7 @@ _PREDECESSOR = closed_object(
 _KEPT = OBJECT | {
     "required": ["erased", "findings"],
     "properties": {
-        "findings": _FINDINGS,
+        "findings": FINDINGS,
         **dict.fromkeys(["decision", "record"], OBJECT),
         **dict.fromkeys(["entry_hash", "prev_hash", "sha256"], SHA256),
         "position": POSITION,
@@ -98,7 +99,7 @@ _PAYLOADS = {
             "weights": governance.WEIGHTS,
             "effective_utc": DATE_TIME,
             "proposal": erasure.SEQ,
-            "findings": _FINDINGS,
+            "findings": FINDINGS,
         },
     ),
     "spec.superseded": governance.SUPERSESSION.shape,
@@ -112,7 +113,7 @@ _PAYLOADS = {
             "result": governance.HELDOUT_RESULT.shape,
             "score_micro": or_null(NATURAL),
             "attempt": NATURAL,
-            "findings": _FINDINGS,
+            "findings": FINDINGS,
         }
     ),
     "evaluation.retracted": governance.WITHDRAWAL.shape,
@@ -124,7 +125,7 @@ _PAYLOADS = {
                 {"weighting": or_null(NAME), "index": or_null(NUMBER), "coverage": or_null(NUMBER)}
                 | dict.fromkeys(["rederived", "stated_only"], list_of(TEXT))
             ),
-            "findings": _FINDINGS,
+            "findings": FINDINGS,
         }
     ),
     "passport.issued": closed_object(
@@ -137,15 +138,17 @@ _PAYLOADS = {
                 {"spec_versions": list_of(TEXT), "generations": list_of(TEXT)}
             ),
             "ledger_head": one_of("confirmed", "differs", "not_checked"),
-            "findings": _FINDINGS,
+            "findings": FINDINGS,
         }
     ),
     "passport.suspended": _PASSPORT_CHANGE,
     "passport.reinstated": _PASSPORT_CHANGE,
     "passport.revoked": _PASSPORT_CHANGE,
     "passport.expired": _PASSPORT_CHANGE,
+    "passport.disqualified": _PASSPORT_CHANGE,
+    **TOOL_PAYLOADS,
     "decision.recorded": closed_object(
-        {"decision": DECISION.shape, "replay": _REPLAY, "findings": _FINDINGS},
+        {"decision": DECISION.shape, "replay": _REPLAY, "findings": FINDINGS},
         {
             **LINES["decision"].shape["properties"],
             "shipped_as": TEXT,
@@ -153,27 +156,27 @@ _PAYLOADS = {
             "retry": closed_object({"key": NAME, "count": NATURAL, "sha256": SHA256}),
         },
     ),
-    "policy.published": closed_object({"sha256": SHA256, "policy": OBJECT, "findings": _FINDINGS}),
+    "policy.published": closed_object({"sha256": SHA256, "policy": OBJECT, "findings": FINDINGS}),
     "host.registered": closed_object(_HOST_KEY, {"reason": REASON}),
     "host.rotated": closed_object({**_HOST_KEY, "endorsement": FILLED}),
     "host.retired": closed_object({"host": _ID, "reason": REASON}),
     "host.shipped": closed_object(_SIGNED_RUN),
     "host.reported": closed_object(
-        {"line": {"anyOf": [line.shape for line in LINES.values()]}, "findings": _FINDINGS},
+        {"line": {"anyOf": [line.shape for line in LINES.values()]}, "findings": FINDINGS},
         {"shipped_as": TEXT},
     ),
     "host.garbled": closed_object(
-        {"position": POSITION, "entry_hash": SHA256, "findings": _FINDINGS}, {"attachment": SHA256}
+        {"position": POSITION, "entry_hash": SHA256, "findings": FINDINGS}, {"attachment": SHA256}
     ),
     "host.forked": closed_object(
         {
             "held": closed_object(_SIGNED_RUN),
             "offered": closed_object(_SIGNED_RUN),
             "diverges_at": POSITION,
-            "findings": _FINDINGS,
+            "findings": FINDINGS,
         }
     ),
-    "host.missed": closed_object({"host": _ID, "chain": CHAIN_ID, "findings": _FINDINGS}),
+    "host.missed": closed_object({"host": _ID, "chain": CHAIN_ID, "findings": FINDINGS}),
     "erasure.requested": erasure.REQUEST.shape,
     "erasure.approved": erasure.APPROVAL.shape,
     "payload.erased": closed_object({"request": erasure.SEQ, "target": erasure.SEQ, "kept": _KEPT}),

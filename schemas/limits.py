@@ -15,9 +15,9 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
-def check_size(size: int) -> None:
-    if size > MAX_BODY_BYTES:
-        raise TooLargeError(f"a body may hold {MAX_BODY_BYTES:,} bytes at most")
+def check_size(size: int, limit: int = MAX_BODY_BYTES) -> None:
+    if size > limit:
+        raise TooLargeError(f"a body may hold {limit:,} bytes at most")
 
 
 class BodyGauge:
@@ -27,10 +27,10 @@ class BodyGauge:
     _in_string = False
     _ungauged = _open_escape = b""
 
-    def weigh(self, piece: bytes) -> None:
+    def weigh(self, piece: bytes, limit: int = MAX_BODY_BYTES) -> None:
         """Size alone, for a body that is not JSON."""
         self._size += len(piece)
-        check_size(self._size)
+        check_size(self._size, limit)
 
     def feed(self, piece: bytes) -> None:
         self.weigh(piece)

@@ -58,3 +58,6 @@ def open_object(required: Members, optional: Members | None = None) -> Document:
 
 def closed_object(required: Members, optional: Members | None = None) -> Document:
     return open_object(required, optional) | {"additionalProperties": False}
+
+
+FINDINGS = list_of(closed_object({"code": NAME, "detail": TEXT}))

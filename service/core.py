@@ -60,6 +60,7 @@ class Service:
         self.anchoring_slots = threading.Semaphore(4)
         self.has_written = False
         self._preparer = ThreadPoolExecutor(1, "preparer")
+        self._reader = ThreadPoolExecutor(1, "reader")
 
     @classmethod
     def open(cls, folder: Folder, clock: Clock | None = None) -> Self:
@@ -72,6 +73,7 @@ class Service:
 
     def close(self) -> None:
         self._preparer.shutdown()
+        self._reader.shutdown()
         self._sequencer.close()
         self.database.close()
 
@@ -137,6 +139,10 @@ class Service:
                 return make()
 
         return await asyncio.wrap_future(self._preparer.submit(between_turns))
+
+    async def read_files(self, read: Callable[[], T]) -> T:
+        """One archive at a time, since each may take a quarter of a gigabyte. Appends go on."""
+        return await asyncio.wrap_future(self._reader.submit(read))
 
     def run(
         self,

@@ -75,7 +75,7 @@ def _past_retention(store: Store, size: int, now: Instant) -> list[range]:
         return []
     old = range(store.start, size_at(store, (now // DAY - days) * DAY - 1))
     held = [span for hold in erasures.holds(connection, size) for span in erasures.held_spans(hold)]
-    garbled = select(events.c.seq).filter_by(type="host.garbled")
+    others = select(events.c.seq).where(events.c.type.in_(["host.garbled", "attachment.stored"]))
     return [
         span
         for span in without(
@@ -85,7 +85,7 @@ def _past_retention(store: Store, size: int, now: Instant) -> list[range]:
             connection.scalar(
                 query.where(query.selected_columns.seq.between(span[0], span[-1])).limit(1)
             )
-            for query in (select(decisions.c.seq), garbled)
+            for query in (select(decisions.c.seq), others)
         )
     ]
 

@@ -29,6 +29,7 @@ LIVE = frozenset({Status.ACTIVE, Status.SUSPENDED})
 # superseded passport can still be revoked, because that holds back the next of its lineage.
 TRANSITIONS: dict[str, tuple[frozenset[Status], Status]] = {
     "passport.suspended": (frozenset({Status.ACTIVE}), Status.SUSPENDED),
+    "passport.disqualified": (frozenset({Status.ACTIVE}), Status.SUSPENDED),
     "passport.reinstated": (frozenset({Status.SUSPENDED}), Status.ACTIVE),
     "passport.expired": (LIVE, Status.EXPIRED),
     "passport.revoked": (frozenset(Status) - {Status.REVOKED}, Status.REVOKED),

@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from medledger.schemas.tool_events import FROM_FILES
+
 
 class Permission(StrEnum):
     """Each value completes the sentence "this role may not …"."""
@@ -12,7 +14,7 @@ class Permission(StrEnum):
     RECORD_DECISIONS = "record decisions"
     PUBLISH_POLICIES = "publish policies"
     GOVERN = "withdraw passports or their grounds, publish versions, or declare interests"
-    REGISTER_TASKS = "register tasks, seal generations or retract results"
+    REGISTER_TASKS = "register tasks, seal generations, retract results or check qualifications"
     ERASE = "erase payloads or attachments"
     ANCHOR = "anchor the log"
     EXPIRE = "expire passports, or note silent hosts"
@@ -70,6 +72,13 @@ TO_APPEND: dict[str, Permission] = {
     "passport.reinstated": _P.GOVERN,
     "passport.revoked": _P.GOVERN,
     "passport.expired": _P.EXPIRE,
+    "passport.bound": _P.GOVERN,
+    "passport.disqualified": _P.EXPIRE,
+    **dict.fromkeys(FROM_FILES, _P.RECORD_EVALUATIONS),
+    "attachment.stored": _P.RECORD_EVALUATIONS,
+    "qualifier.registered": _P.ADMINISTER,
+    "qualification.checked": _P.REGISTER_TASKS,
+    "qualification.reviewed": _P.GOVERN,
     "decision.recorded": _P.RECORD_DECISIONS,
     "policy.published": _P.PUBLISH_POLICIES,
     "host.registered": _P.RECORD_DECISIONS,
@@ -96,6 +105,8 @@ TO_APPEND: dict[str, Permission] = {
 _TO_READ = {
     **dict.fromkeys(["evaluation", "heldout", "generation"], _P.READ_EVALUATIONS),
     **dict.fromkeys(["spec", "task", "interest"], _P.READ_EVALUATIONS),
+    **dict.fromkeys(["surgeval", "conformance", "equivalence", "shelf"], _P.READ_EVALUATIONS),
+    **dict.fromkeys(["qualification", "qualifier"], _P.READ_EVALUATIONS),
     "passport": _P.READ_PASSPORTS,
     "policy": _P.READ_PASSPORTS,
 }

@@ -10,7 +10,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from medledger.api.cli import result_views, views
+from medledger.api.cli import qualification_views, result_views, surgeval, views
 from medledger.api.cli.client import connect
 from medledger.api.cli.exporting import write_export
 from medledger.api.cli.options import Json
@@ -48,6 +48,8 @@ def demo(
             "days": history.DAYS,
             "data": str(folder.path),
             "leaderboards": client.get("/v1/leaderboards"),
+            "surgeval": client.get("/v1/surgeval/leaderboards"),
+            "qualifications": client.get("/v1/qualifications"),
             "passports": client.get("/v1/passports"),
             "decisions": client.get("/v1/decisions/counts", by="host,action,replay"),
             "export": write_export(client, bundle, attachments=True),
@@ -88,6 +90,8 @@ def _show(result: Document) -> None:
     show(f"A ledger after {result['days']} days. Every model, score, host and date is simulated.")
     for name, view in (
         ("leaderboards", result_views.leaderboards),
+        ("surgeval", surgeval.show_boards),
+        ("qualifications", qualification_views.listing),
         ("passports", views.passports),
         ("decisions", views.counts),
     ):

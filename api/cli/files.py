@@ -1,8 +1,7 @@
-"""The documents in users' files: one object, an array, JSON Lines, or a folder of any of them."""
+"""The documents in users' files: one object, an array, or JSON Lines."""
 
 import codecs
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -14,8 +13,6 @@ from medledger.schemas.canonical import parse_json
 from medledger.schemas.decision import DECISION, DECISION_GROUNDS
 from medledger.schemas.refusals import ConflictError, MalformedError, RefusalError, TooLargeError
 
-SUFFIXES = (".json", ".jsonl", ".ndjson")
-
 # What is parsed at once: a whole file, or one line of JSON Lines.
 MAX_PIECE_BYTES = 256 * 1024 * 1024
 
@@ -26,26 +23,9 @@ class Found(NamedTuple):
     refusal: RefusalError | None = None
 
 
-def find_files(paths: Sequence[Path]) -> list[Path]:
-    """A folder gives its JSON files, at any depth, less the hidden ones. An empty one stays."""
-    files = []
-    for path in paths:
-        inside = [
-            found
-            for found in sorted(path.rglob("*") if path.is_dir() else ())
-            if found.suffix.lower() in SUFFIXES and found.is_file()
-            if not any(part.startswith(".") for part in found.relative_to(path).parts)
-        ]
-        files += inside or [path]
-    return list({path.resolve(): path for path in files}.values())
-
-
-def read_documents(path: Path) -> Iterator[Found]:
-    name = os.fsencode(path).decode(errors="replace")
+def read_documents(path: Path, name: str) -> Iterator[Found]:
     found = 0
     try:
-        if path.is_dir():
-            raise MalformedError(f"the folder holds no {', '.join(SUFFIXES)} file")
         with path.open("rb") as file:
             for place, piece in _pieces(file, name):
                 for item in _parse(place, piece):

@@ -3,51 +3,75 @@
 from collections import Counter
 from hashlib import sha256
 from pathlib import Path
-from typing import Annotated
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit
 
 from medledger.api.cli.client import Client, connect
-from medledger.api.cli.files import Found, find_files, read_documents
+from medledger.api.cli.files import Found, read_documents
 from medledger.api.cli.options import HERE, Data, Json, Url
 from medledger.api.cli.output import emit, progress_bar, say, show
 from medledger.schemas.canonical import Document, canonical_json
 from medledger.schemas.kinds import IN_ORDER, kind_of
 from medledger.schemas.limits import MAX_BODY_BYTES, BodyGauge
-from medledger.schemas.refusals import RefusalError
+from medledger.schemas.refusals import MalformedError, RefusalError
+
+if TYPE_CHECKING:
+    from medledger.api.cli.packages import Finds
+    from medledger.audit.trust import Progress
 
 _DOCUMENTS_PER_REQUEST = 2000
 
 
 def import_files(
-    paths: Annotated[list[Path], Argument(metavar="PATH...", help="JSON files, or folders.")],
+    paths: Annotated[
+        list[Path], Argument(metavar="PATH...", help="Files, folders, zips or tar.gz.")
+    ],
     data: Data = HERE,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Record tasks, results, passports, policies, decisions and decision logs, each once."""
-    files = find_files(paths)
-    with connect(data, url) as client:
+    """Record results, passports, policies, decisions, and SurgEval's and Etalon's files, once."""
+    from medledger.api.cli.packages import Finds
+
+    with connect(data, url) as client, TemporaryDirectory() as scratch:
         with progress_bar() as progress:
+            (finds := Finds(Path(scratch))).search(paths)
             upload = _Upload(client)
-            seen: Counter[bytes] = Counter()
-            waiting: dict[str, dict[Path, None]] = {kind: {} for kind in IN_ORDER}
-            # The first pass reads every file, and notes which later passes it has anything for.
-            waiting[IN_ORDER[0]] = dict.fromkeys(files)
-            for kind, paths_now in waiting.items():
-                for done, path in enumerate(paths_now):
-                    for found in read_documents(path):
-                        if (its_kind := kind_of(found.document) or IN_ORDER[0]) == kind:
-                            upload.add(found.place, _item(found, seen))
-                        elif kind == IN_ORDER[0]:
-                            waiting[its_kind][path] = None
-                        progress(f"Importing ({upload.seen:,} documents)", done, len(paths_now))
-                upload.flush()
+            for place, refusal in finds.refused:
+                upload.add(place, refusal)
+            _send_documents(finds, upload, progress)
+            for done, path in enumerate(finds.packages.values()):
+                progress("Importing jobs and bundles", done, len(finds.packages))
+                upload.add_files(finds.name(path), path)
         for refused in upload.summary["refused"]:
             say(f"Refused {refused['place']}: {refused['detail']}")
         emit(upload.summary, as_json, _show)
     if upload.summary["refused"]:
         raise Exit(1)
+
+
+def _send_documents(finds: "Finds", upload: "_Upload", progress: "Progress") -> None:
+    from medledger.standards.tool_files import document_type
+
+    seen: Counter[bytes] = Counter()
+    waiting: dict[str, dict[Path, None]] = {kind: {} for kind in IN_ORDER}
+    # The first pass reads every file, and notes which later passes it has anything for.
+    waiting[IN_ORDER[0]] = dict.fromkeys(finds.documents.values())
+    for kind, paths_now in waiting.items():
+        for done, path in enumerate(paths_now):
+            for found in read_documents(path, name := finds.name(path)):
+                # The ledger's own parser refuses the huge floats that a result.json may hold.
+                is_result = found.refusal and path.name == "result.json"
+                if found.place == name and (document_type(found.document) or is_result):
+                    finds.packages[path.resolve()] = path
+                elif (its_kind := kind_of(found.document) or IN_ORDER[0]) == kind:
+                    upload.add(found.place, _item(found, seen))
+                elif kind == IN_ORDER[0]:
+                    waiting[its_kind][path] = None
+                progress(f"Importing ({upload.seen:,} documents)", done, len(paths_now))
+        upload.flush()
 
 
 def _item(found: Found, seen: Counter[bytes]) -> bytes | RefusalError:
@@ -84,6 +108,19 @@ class _Upload:
         self._waiting.append((place, item))
         self._bytes += len(item) + 1
 
+    def add_files(self, place: str, path: Path) -> None:
+        from medledger.api.cli.packages import packed
+
+        try:
+            result = self._client.post("/v1/files", packed(path))
+        except OSError as error:
+            result = {"refused": MalformedError(str(error)).problem()}
+        except RefusalError as refusal:
+            if (problem := refusal.problem())["status"] in (401, 500, 503):
+                raise
+            result = {"refused": problem}
+        self._note(place, result)
+
     def flush(self) -> None:
         if self._waiting:
             places, items = zip(*self._waiting, strict=True)
@@ -108,8 +145,10 @@ def _show(summary: Document) -> None:
     for found in summary["findings"]:
         show(f"Finding on {found['place']} (entry {found['seq']}): {found['detail']}")
     kinds = [
-        f"{n:,} {kind if n == 1 else kind.replace('cy', 'cie') + 's'}"
+        f"{n:,} {kind if n == 1 else kind.replace('cy', 'cie').replace('lf', 'lve') + 's'}"
         for kind, n in sorted(summary["recorded"].items())
     ]
     rest = f"{summary['known']:,} recorded before; {len(summary['refused']):,} refused"
     show(f"Recorded {', '.join(kinds) or 'nothing new'}; {rest}.")
+    if "qualification" in summary["recorded"]:
+        show("A qualification is evidence, and not a finding that any regulation is met.")

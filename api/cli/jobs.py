@@ -93,7 +93,10 @@ def _show_expired(answer: Document) -> None:
     for due in answer["passports"]:
         about = f"{due['passport_id']} ({due['sha256'][:12]})"
         show(f"{verb} {about} from {views.time(due['effective_utc'])}: {due['reason']}")
-    if not answer["passports"]:
+    for due in answer["suspended"]:
+        verb = "Would suspend" if answer["dry_run"] else "Suspended"
+        show(f"{verb} {due['passport_id']} ({due['sha256'][:12]}): {due['reason']}")
+    if not answer["passports"] + answer["suspended"]:
         show("No passport is due.")
     for first, last in answer.get("erased", ()):
         show(

@@ -18,10 +18,12 @@ from medledger.api.cli import (
     issuers,
     jobs,
     passports,
+    qualifications,
     queries,
     results,
     runtime,
     setup,
+    surgeval,
     timestamps,
 )
 from medledger.api.cli.output import say, show_json
@@ -52,6 +54,8 @@ for name, group in {
     "task": governance.task,
     "evaluation": results.evaluation,
     "heldout": results.heldout,
+    "surgeval": surgeval.surgeval,
+    "qualification": qualifications.qualification,
     "issuer": issuers.issuer,
     "passport": passports.passport,
     "policy": hosts.policy,

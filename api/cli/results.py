@@ -192,9 +192,11 @@ def result_digest(client: Client, digits: str) -> str:
     def known() -> list[str]:
         boards = client.get_all("/v1/generations", "generations")["generations"]
         attempts = [one for board in boards for row in board["rows"] for one in row["history"]]
-        return [
-            one["sha256"]
-            for one in client.get_all("/v1/evaluations", "evaluations")["evaluations"] + attempts
+        lists = {"evaluations": "evaluations", "qualifications": "qualifications"}
+        lists |= {"surgeval/results": "results", "surgeval/conformance": "reports"}
+        others = [
+            one for path, name in lists.items() for one in client.get_all(f"/v1/{path}", name)[name]
         ]
+        return [one["sha256"] for one in others + attempts]
 
     return complete(digits, "results", known)

@@ -65,6 +65,8 @@ def passports(answer: Document) -> None:
 def passport(answer: Document) -> None:
     show(f"{answer['passport_id']} is {answer['status']} {as_of(answer)}: {_why(answer)}")
     show(f"SHA-256 {answer['sha256']}")
+    if bound := answer["qualification"]:
+        show("Bound to {run_id} ({state}; {signature}). {note}".format(**bound))
     term = f"{time(answer['issued_utc'])} until {time(answer['expiry_utc'])}"
     table(
         f"Issued by {answer['issuer']}, from {term}",

@@ -26,6 +26,7 @@ from medledger.api.http import (
     passports,
     responses,
     results,
+    tools,
 )
 from medledger.api.http.appends import Appender
 from medledger.api.http.openapi import PROBLEMS
@@ -56,6 +57,7 @@ def create_app(service: Service, operator: Caller | None = None) -> FastAPI:
     for module in (
         decisions,
         results,
+        tools,
         imports,
         passports,
         governance,

@@ -11,7 +11,7 @@ from medledger.api.http.openapi import records
 from medledger.api.http.requests import BEARER, AsOf, Body, Digest, Ledger, Paged, allowed
 from medledger.api.http.responses import as_json, as_recorded
 from medledger.api.http.statements import ends_ground_at, records_at
-from medledger.projections import exposure, passports, policies
+from medledger.projections import exposure, passports, policies, qualifications
 from medledger.schemas import requests
 from medledger.schemas.refusals import InvalidError
 from medledger.service import evidence
@@ -117,7 +117,8 @@ def passport_dossier(ledger: Ledger, query: Annotated[Subject, Query()]) -> Resp
 def passport(ledger: Ledger, sha256: Digest, query: Annotated[AsOf, Query()]) -> Response:
     """A passport, its status, why it has it, and how it compares with the ledger's results."""
     with ledger.view(query.as_of) as view:
-        return as_json(passports.passport_state(view, sha256.lower()))
+        bound = {"qualification": qualifications.of_passport(view, sha256.lower())}
+        return as_json(passports.passport_state(view, sha256.lower()) | bound)
 
 
 @router.post("/passports/{sha256}/{change}", **records(requests.REASONED.shape))

@@ -5,11 +5,12 @@ from sqlalchemy import select
 from medledger.ledger.proofs.entry import Entry
 from medledger.projections import erasures
 from medledger.projections.admission.present import Admitted, Present
-from medledger.projections.facts import Fact
+from medledger.projections.facts import Fact, facts
 from medledger.projections.tables import events
 from medledger.schemas.canonical import Document
 from medledger.schemas.limits import MAX_BATCH
 from medledger.schemas.refusals import ConflictError, ForbiddenError, InvalidError, NotFoundError
+from medledger.schemas.tool_events import FROM_FILES
 from medledger.standards.erasure import ERASABLE, spans_of, without
 from medledger.standards.instants import DAY
 
@@ -20,6 +21,8 @@ def request(present: Present, stated: Document) -> Admitted:
         if same.payload == stated and same.seq > 0:
             return same.seq
     spans = _spans(present, stated) if "spans" in stated else []
+    if stated["part"] == "attachment":
+        _require_whole_files(present, spans)
     if stated["part"] == "payload":
         if sum(map(len, spans)) > MAX_BATCH:
             raise InvalidError(f"may hold {MAX_BATCH:,} payloads at most", field="spans")
@@ -71,7 +74,7 @@ def hold(present: Present, stated: Document) -> Admitted:
                 raise ConflictError(f"is in force since entry {held.seq}", field="hold")
             return held.seq
     if "spans" in stated:
-        _spans(present, stated)
+        _require_whole_files(present, _spans(present, stated))
     return stated
 
 
@@ -90,6 +93,18 @@ def request_at(present: Present, seq: int) -> Fact:
         if asked.seq == seq:
             return asked
     raise NotFoundError(f"entry {seq} is not a request for an erasure", field="request")
+
+
+def _require_whole_files(present: Present, spans: list[range]) -> None:
+    """A tool's files are the attachments of the entries before its own."""
+    for fact in facts(present.connection, present.size, *FROM_FILES):
+        (parts,) = spans_of(fact.payload)
+        whole = range(parts.start, fact.seq + 1)
+        if without([whole], spans) != [whole] and without([parts], spans):
+            reason = (
+                f"the files of entry {fact.seq} are entries {parts[0]}-{parts[-1]}: name them all"
+            )
+            raise InvalidError(reason, field="spans")
 
 
 def _require_member(present: Present) -> None:

@@ -2,7 +2,7 @@
 
 from medledger.ledger.proofs import encode_b64
 from medledger.ledger.proofs.tree import leaf_hash
-from medledger.projections import access, passport_evidence, passports
+from medledger.projections import access, passport_evidence, passports, qualifications
 from medledger.projections.admission.present import Admitted, Present
 from medledger.projections.facts import Fact
 from medledger.schemas.canonical import Document
@@ -64,6 +64,10 @@ def change(event_type: str, present: Present, stated: Document) -> Admitted:
     if status not in may_follow:
         verb = event_type.removeprefix("passport.")
         raise ConflictError(f"the passport is {status}, so it cannot be {verb}")
+    if target is rules.Status.ACTIVE and (
+        ended := qualifications.ended_under(present.connection, present.size, standing)
+    ):
+        raise ConflictError(f"its qualification {ended[:12]} has ended: bind it to a new one first")
     return stated | {"effective_utc": format_instant(present.now)}
 
 

@@ -4,10 +4,11 @@ from sqlalchemy import select
 
 from medledger.projections import evaluations, heldout
 from medledger.projections.admission.present import Admitted, Present
-from medledger.projections.facts import Fact
+from medledger.projections.facts import Fact, facts
 from medledger.projections.tables import events
 from medledger.schemas.canonical import Document, digest_of
 from medledger.schemas.refusals import ConflictError, ForbiddenError, GoneError, NotFoundError
+from medledger.schemas.tool_events import FROM_FILES
 from medledger.standards.instants import require_instant
 from medledger.standards.medeval import tasks
 from medledger.standards.medeval.heldout import check_shape, score_result
@@ -52,6 +53,7 @@ def retraction(present: Present, stated: Document) -> Admitted:
     connection, size, sha256 = present.connection, present.size, stated["sha256"]
     result = evaluations.find_result(connection, size, sha256)
     found = [result] if result else heldout.attempts(connection, size, sha256=sha256)
+    found = found or facts(connection, size, *FROM_FILES, about=sha256)
     if not found:
         raise NotFoundError(f"the ledger holds no result {sha256}")
     recorded_by = connection.scalar(select(events.c.actor).filter_by(seq=found[0].seq))

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
-from medledger.projections.admission import erasure, passports, results, versions
+from medledger.projections.admission import erasure, passports, results, tools, versions
 from medledger.projections.admission.present import Admit
 from medledger.schemas import governance
 from medledger.schemas.erasure import APPROVAL, HOLD, RELEASE, REQUEST
@@ -38,6 +38,7 @@ ADMISSIONS = {
     "attachment.erased": Admission(EVENTS["attachment.erased"], erasure.attachment_erasure),
     "hold.placed": Admission(HOLD, erasure.hold),
     "hold.released": Admission(RELEASE, erasure.release),
+    **{name: Admission(EVENTS[name], admit) for name, admit in tools.ADMITS.items()},
     "passport.issued": Admission(PASSPORT, passports.passport, "passport"),
     **{
         name: Admission(governance.WITHDRAWAL, partial(passports.change, name))

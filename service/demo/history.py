@@ -13,13 +13,14 @@ from medledger.audit.trust import Progress
 from medledger.ledger.clock import Clock, SimulatedClock
 from medledger.ledger.proofs import encode_b64
 from medledger.runtime import Gate, Ledger
+from medledger.schemas.archives import pack
 from medledger.schemas.canonical import Document
-from medledger.service import access, evidence
+from medledger.service import access, evidence, tool_evidence
 from medledger.service.anchoring import When, anchor
 from medledger.service.callers import SCHEDULER, Caller
 from medledger.service.core import Service
 from medledger.service.creation import Plan, create
-from medledger.service.demo import samples
+from medledger.service.demo import samples, tool_samples
 from medledger.service.demo.samples import CHEST, SEPSIS, SKIN, Task
 from medledger.service.dossier import dossier
 from medledger.service.expiry import expire
@@ -61,6 +62,7 @@ class _Story:
         self._key = SigningKey.generate()
         self._passports: dict[str, Document] = {}
         self._gates: dict[str, Gate] = {}
+        self._qualification = ""
         issuer = {"name": samples.ISSUER, "public_key_b64": encode_b64(bytes(self._key.verify_key))}
         service.record(Caller.system_user(), access.register_issuer(issuer))
         self._lab = self._hire("sim-lab", "evaluator")
@@ -80,6 +82,7 @@ class _Story:
             0: self._first_round,
             20: lambda: self._certify("sim-linear", 0.52, [CHEST, SEPSIS], days=40),
             35: self._bad_news,
+            40: self._other_tools,
             50: lambda: self._govern("sim-cnn", "passport.suspended", "drift at one site"),
             57: lambda: self._govern(
                 "sim-cnn", "passport.reinstated", "a scanner was recalibrated"
@@ -89,6 +92,7 @@ class _Story:
             95: lambda: self._govern(
                 "sim-leaky", "passport.revoked", "it was fitted on test cases"
             ),
+            105: self._swap_weights,
             115: self._retire_generation,
         }
 
@@ -140,6 +144,31 @@ class _Story:
         crash |= {"error": "ran out of memory", "dimensions": {}, "composite": None}
         for record in boast, crash:
             self._state(self._lab, "evaluation.recorded", record)
+
+    def _other_tools(self) -> None:
+        key = SigningKey.generate()
+        signer = {"name": "sim-operator", "public_key": bytes(key.verify_key).hex()}
+        self._state(Caller.system_user(), "qualifier.registered", signer)
+        for files in (
+            tool_samples.job("steady", [1.4, 1.1, 1.6]),
+            tool_samples.job("forceful", [0.6, 0.9, "__nonfinite__:nan"], failures=1),
+            tool_samples.bundle("sim-triage-int4", 140, 200, None),
+            tool_samples.bundle("sim-triage", 194, 200, key),
+        ):
+            last = self._service.record(self._lab, tool_evidence.record_files(pack(files)))
+        self._qualification = last["sha256"]
+        self._certify("sim-triage", 0.66, [SEPSIS], days=365)
+        binding = {
+            "sha256": self._passports["sim-triage"]["sha256"],
+            "qualification": last["sha256"],
+        }
+        self._state(self._board, "passport.bound", binding)
+
+    def _swap_weights(self) -> None:
+        live = tool_samples.fingerprint("sim-triage-retrained")
+        self._service.record(
+            self._lab, tool_evidence.check_qualification(self._qualification, live)
+        )
 
     def _certify(self, model: str, skill: float, tasks: list[Task], *, days: int) -> None:
         now = self._service.clock.now()

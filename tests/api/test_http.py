@@ -90,6 +90,20 @@ WHO_MAY = {
     "POST /v1/key/rotate": "",
     "POST /v1/jobs/scrub": "",
     "POST /v1/tokens/confirm": "",
+    "POST /v1/files": "evaluator",
+    "GET /v1/files/{sha256}": "auditor",
+    **dict.fromkeys(
+        [
+            f"GET /v1/surgeval/{path}"
+            for path in ("results", "results/{sha256}", "leaderboards", "ranking", "conformance")
+        ]
+        + [f"GET /v1/qualifications{path}" for path in ("", "/keys", "/compare", "/{sha256}")],
+        OF_RESULTS,
+    ),
+    "POST /v1/qualifications/keys": "",
+    "POST /v1/qualifications/review": "board",
+    "POST /v1/qualifications/bind": "board",
+    "POST /v1/qualifications/{sha256}/checks": "evaluator board",
     "POST /v1/tokens": "",
     "POST /v1/tokens/revoke": "",
     "GET /v1/tokens": "board auditor",

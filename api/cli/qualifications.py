@@ -1,0 +1,141 @@
+"""Etalon's qualifications: their keys, their checks, and the passports that are bound to them."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option, Typer
+
+from medledger.api.cli import qualification_views, views
+from medledger.api.cli.client import Client, connect
+from medledger.api.cli.options import HERE, AsOf, Data, Digest, Json, Reason, Url, complete
+from medledger.api.cli.output import emit, say, show_json
+from medledger.api.cli.passports import passport_digest
+from medledger.ledger.disk import read_document
+from medledger.schemas.refusals import InvalidError, MalformedError, RefusalError
+
+qualification = Typer(
+    help="Etalon's qualifications, which `medledger import` records. They are evidence, and not a"
+    " finding that any regulation is met.",
+    no_args_is_help=True,
+)
+
+Named = Annotated[str, Argument(help="Its run id, or 8 digits or more of its SHA-256.")]
+_COULD_NOT_CHECK = 3
+
+
+@qualification.command("add-key")
+def add_key(
+    name: Annotated[str, Argument(help="The operator who signs with it.")],
+    key: Annotated[str, Argument(help="Etalon's public key file, or the key in hex.")],
+    data: Data = HERE,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Register the key of an operator who signs bundles."""
+    with connect(data, url) as client:
+        answer = client.state("/v1/qualifications/keys", name=name, public_key=_public_key(key))
+    emit(answer, as_json, lambda _: views.recorded(answer, f"Registered {name}"))
+
+
+@qualification.command("list")
+def list_qualifications(
+    as_of: AsOf = None, data: Data = HERE, url: Url = None, as_json: Json = False
+) -> None:
+    """Each with its re-derived status, its state and its signer."""
+    with connect(data, url) as client:
+        answer = client.get_all("/v1/qualifications", "qualifications", as_of=as_of)
+    emit(answer, as_json, qualification_views.listing)
+
+
+@qualification.command()
+def show(
+    name: Named, as_of: AsOf = None, data: Data = HERE, url: Url = None, as_json: Json = False
+) -> None:
+    """One qualification: its requirements, its checks and its passports."""
+    with connect(data, url) as client:
+        answer = client.get(f"/v1/qualifications/{_digest(client, name)}", as_of=as_of)
+    emit(answer, as_json, qualification_views.one)
+
+
+@qualification.command()
+def check(
+    name: Named,
+    fingerprint: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="The live one or a part of it, or `etalon check`'s JSON."),
+    ] = None,
+    data: Data = HERE,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Record a check. Exits 0, 1 (review) or 2 (requalify), as Etalon does; 3 on an error."""
+    try:
+        with connect(data, url) as client:
+            path = (
+                fingerprint / "fingerprint.json"
+                if fingerprint and fingerprint.is_dir()
+                else fingerprint
+            )
+            live = read_document(path) if path else {}
+            answer = client.post(f"/v1/qualifications/{_digest(client, name)}/checks", live)
+    except (RefusalError, OSError) as error:  # exit 1 would ask for a review
+        refusal = error if isinstance(error, RefusalError) else MalformedError(str(error))
+        say(f"medledger: {refusal}")
+        if as_json:
+            show_json(refusal.problem())
+        raise Exit(_COULD_NOT_CHECK) from None
+    emit(answer, as_json, qualification_views.check)
+    raise Exit(answer["exit_code"])
+
+
+@qualification.command()
+def compare(
+    left: Named, right: Named, data: Data = HERE, url: Url = None, as_json: Json = False
+) -> None:
+    """Set two side by side."""
+    with connect(data, url) as client:
+        pair = {"left": _digest(client, left), "right": _digest(client, right)}
+        emit(client.get("/v1/qualifications/compare", **pair), as_json, qualification_views.compare)
+
+
+@qualification.command()
+def review(
+    name: Named, reason: Reason, data: Data = HERE, url: Url = None, as_json: Json = False
+) -> None:
+    """Accept, as the board, the changes that required a review. It is then current again."""
+    with connect(data, url) as client:
+        answer = client.state(
+            "/v1/qualifications/review", sha256=_digest(client, name), reason=reason
+        )
+    emit(answer, as_json, lambda _: views.recorded(answer, "Reviewed"))
+
+
+@qualification.command()
+def bind(
+    name: Named, passport: Digest, data: Data = HERE, url: Url = None, as_json: Json = False
+) -> None:
+    """Bind a passport to it, so that the passport is suspended when it must be requalified."""
+    with connect(data, url) as client:
+        pair = {"sha256": passport_digest(client, passport), "qualification": _digest(client, name)}
+        answer = client.post("/v1/qualifications/bind", pair)
+    emit(answer, as_json, lambda _: views.recorded(answer, f"Bound {answer['passport_id']}"))
+
+
+def _digest(client: Client, name: str) -> str:
+    held = client.get_all("/v1/qualifications", "qualifications")["qualifications"]
+    named = [one["sha256"] for one in held if one["run_id"] == name]
+    if len(named) > 1 or not (named or re.fullmatch("[0-9a-fA-F]{8,64}", name)):
+        raise InvalidError(f"{len(named)} qualifications have the run id {name}: give a SHA-256")
+    return (
+        named[0] if named else complete(name, "qualifications", lambda: [q["sha256"] for q in held])
+    )
+
+
+def _public_key(given: str) -> Any:
+    if re.fullmatch("[0-9a-fA-F]{64}", given.strip()):
+        return given.strip().lower()
+    held = read_document(given)
+    if not isinstance(held, dict) or "seed" in held or "public_key" not in held:
+        raise InvalidError("must be a public key file, and never the private one", field=given)
+    return held["public_key"]

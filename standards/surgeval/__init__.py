@@ -1,0 +1,1 @@
+"""SurgEval 0.3: its jobs, boards, conformance reports and equivalence artefacts."""
