@@ -34,7 +34,8 @@ def import_documents(service: Service, caller: Caller, body: Any) -> Document:
             if (kind := kind_of(item["document"])) is None:
                 raise InvalidError(
                     "this is not a result record, a passport, a policy or a decision,"
-                    " nor a task, a held-out generation or its result"
+                    " nor a task, a held-out generation or its result, nor evidence from SurgEval"
+                    " or Etalon"
                 )
             result["kind"] = kind
             caller.require(TO_APPEND[_EVENT_OF[kind]])
