@@ -38,4 +38,5 @@ def stated_by_files(log: Log, event: Event, report: Report) -> Document:
     event_type, derived = read_files(archives.unpack(packed := stored_files.join(parts)))
     if event_type != event.type:
         raise InvalidError(f"its files are of a {event_type}")
+    report.rederived_files += 1
     return derived | {"archive_sha256": sha256(packed).hexdigest(), "spans": event.payload["spans"]}

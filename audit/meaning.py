@@ -125,4 +125,6 @@ def _summarise(
     report.summarise(
         5, f"results, passports and {tally['decisions_reviewed']:,} decisions re-derived"
     )
+    if count := report.rederived_files:
+        report.summarise(5, f"SurgEval and Etalon records re-derived from their files: {count:,}")
     report.summarise(5, f"expiries due {format_span(trust.grace)} before the last entry checked")

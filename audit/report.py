@@ -65,6 +65,7 @@ class Report:
     problems: list[Problem] = field(default_factory=list)
     unlisted: int = 0
     lacking: Counter[str] = field(default_factory=Counter)
+    rederived_files: int = 0
     not_established: list[str] = field(default_factory=list)
     shift: int = 0
     prefix: str = ""

@@ -57,7 +57,7 @@ def gather(members: Iterable[tuple[str, IO[bytes] | None]]) -> dict[str, bytes]:
             )
         if file is None or path in files:
             raise InvalidError(
-                "is a link, or is there twice" if file is None else "is there twice", field=path
+                "is a link, or no plain file" if file is None else "is there twice", field=path
             )
         with file:
             files[path] = b"".join(_pieces(file, left))

@@ -69,7 +69,8 @@ def read_files(files: Files) -> tuple[str, Document]:
     document = read(files, min(files)) if len(files) == 1 else None
     if (event_type := document_type(document)) is None:
         kinds = ", ".join(KINDS.values())
-        raise InvalidError(f"the files must be exactly one of these: {kinds}")
+        held = ", ".join(sorted({path.partition("/")[0] for path in files})) or "nothing"
+        raise InvalidError(f"the files must be exactly one of these: {kinds}. Found: {held:.300}")
     if event_type in _READERS:
         return event_type, _READERS[event_type](document or {})
     (data,) = files.values()

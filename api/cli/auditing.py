@@ -72,7 +72,7 @@ class _Audit:
     accept: Annotated[list[str] | None, _many("NAME", "Accept one named range.")] = None
     complete: Annotated[bool, Option("--complete", help="Exit 2 if any input is lacking.")] = False
     attachments: Annotated[
-        bool, Option("--attachments", help="From a URL, fetch envelopes too. That is recorded.")
+        bool, Option("--attachments", help="From a URL, fetch attachments too. That is recorded.")
     ] = False
     steps: Annotated[int, Option(min=1, max=5, help="Stop after this step.")] = 5
     state: Annotated[

@@ -19,7 +19,10 @@ from medledger.schemas.refusals import InvalidError, RefusedError, UnavailableEr
 def export(
     out: Annotated[Path, Argument(help="A new folder, or a name that ends in .zip.")],
     attachments: Annotated[
-        bool, Option("--attachments", help="Add inference envelopes, which may hold patient data.")
+        bool,
+        Option(
+            "--attachments", help="Add envelopes and tools' files. Patient data may be in them."
+        ),
     ] = False,
     passport: Annotated[
         str | None, Option(metavar="SHA256", help="Only receipts for this passport.")

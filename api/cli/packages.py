@@ -48,7 +48,7 @@ class Finds:
         try:
             if path.is_dir():
                 self._visit_folder(path)
-            elif name.endswith(_ARCHIVE_SUFFIXES):
+            elif name.endswith(_ARCHIVE_SUFFIXES) or (is_named and _is_archive(path)):
                 self._unpack(path)
             elif name.endswith(".toml"):
                 if is_named or _is_of_a_tool(path):
@@ -98,6 +98,14 @@ def _members(folder: Path, prefix: str) -> Iterator[tuple[str, IO[bytes] | None]
         else:
             is_plain = child.is_file() and not child.is_symlink()
             yield prefix + child.name, child.open("rb") if is_plain else None
+
+
+def _is_archive(path: Path) -> bool:
+    """A pipe is left unread, since it can be read only once."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return archives.is_archive(file.read(2))
 
 
 def _is_of_a_tool(path: Path) -> bool:

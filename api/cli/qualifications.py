@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option, Typer
+from typer import Argument, Exit, Option, Typer, TyperException
+from typer.core import TyperCommand
 
 from medledger.api.cli import qualification_views, views
 from medledger.api.cli.client import Client, connect
@@ -58,7 +59,16 @@ def show(
     emit(answer, as_json, qualification_views.one)
 
 
-@qualification.command()
+class _Check(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except TyperException as error:
+            error.exit_code = _COULD_NOT_CHECK  # its own 2 would demand a requalification
+            raise
+
+
+@qualification.command(cls=_Check)
 def check(
     name: Named,
     fingerprint: Annotated[

@@ -4,6 +4,7 @@ from functools import partial
 
 from medledger.projections import passports, qualifications
 from medledger.projections.admission.present import Admit, Admitted, Present
+from medledger.projections.facts import Fact
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import ConflictError
 from medledger.schemas.tool_events import FROM_FILES
@@ -13,8 +14,6 @@ from medledger.standards.findings import finding
 from medledger.standards.instants import format_instant
 from medledger.standards.passport import LIVE, Status
 
-_LASTING = "is_wildcard", "is_agent_authored"
-
 
 def once(event_type: str, present: Present, stated: Document) -> Admitted:
     earlier = present.latest(event_type, stated["sha256"])
@@ -22,42 +21,56 @@ def once(event_type: str, present: Present, stated: Document) -> Admitted:
 
 
 def job(present: Present, stated: Document) -> Admitted:
-    """A job is recorded again only if more of it is checked, and never loses a label by that."""
+    """A job is recorded again only if more of it is known, and loses no label that may be true."""
     if (earlier := present.latest("surgeval.recorded", stated["sha256"])) is None:
         return stated
-    now, then = (
-        {name for name, held in one["checks"].items() if held == "verified"}
-        for one in (stated, earlier.payload)
-    )
-    gains_label = any(stated[name] > earlier.payload[name] for name in _LASTING)
-    if not (now > then or (now == then and gains_label)):
-        return earlier.seq
-    return stated | {name: stated[name] or earlier.payload[name] for name in _LASTING}
+    held = earlier.payload
+    now, then = _known(stated), _known(held)
+    # No digest covers config.json, so even a whole job cannot disprove a wildcard.
+    lasting = ["is_wildcard", *["is_agent_authored"] * ("task_package" not in now)]
+    gains_label = any(stated[name] > held[name] for name in lasting)
+    is_mended = held["findings"] and not stated["findings"]
+    if now > then or (now == then and (gains_label or is_mended)):
+        return stated | {name: stated[name] or held[name] for name in lasting}
+    if now == then and any(stated[name] != held[name] for name in ("gates", "metrics")):
+        raise ConflictError(
+            f"entry {earlier.seq} holds this job with another task.toml, and neither can be"
+            " verified: import the job with all its files"
+        )
+    return earlier.seq
+
+
+def _known(job: Document) -> set[str]:
+    verified = {name for name, held in job["checks"].items() if held == "verified"}
+    return verified | {"units" for gate in job["gates"] if gate["unit"] is not None}
 
 
 def qualification(present: Present, stated: Document) -> Admitted:
     """A bundle is recorded again only under a better signature, and keeps its state."""
 
-    def worth(key: str | None) -> int:
+    def worth(bundle: Document) -> int:
+        key = bundle["public_key"]
         return (key is not None) + bool(key and present.latest("qualifier.registered", key))
 
-    for earlier in present.facts("qualification.recorded", stated["sha256"])[-1:]:
-        if worth(stated["public_key"]) <= worth(earlier.payload["public_key"]):
-            return earlier.seq
-    others = [
-        fact
-        for fact in present.facts("qualification.recorded")
-        if fact.payload["run_sha256"] == stated["run_sha256"]
-    ]
-    # Or an edit to its report would make a new bundle of one that must be requalified.
-    is_repeated = others and others[0].about != stated["sha256"]
-    repeated = (
-        [finding("run_repeated", f"it is the run of entry {others[0].seq}, in another bundle")]
-        if is_repeated
-        else []
-    )
+    def bars(other: Fact) -> bool:
+        """Or an edit to its report would make a new bundle of one that must be requalified."""
+        later = qualifications.later_events(present.connection, present.size, other.about)
+        checks = [event for event in later if event[0] != "evaluation.retracted"]
+        has_moved = state_of(other.payload, checks) in (State.REVIEW_REQUIRED, State.REQUALIFY)
+        return has_moved or worth(other.payload) >= worth(stated)
+
     own = [found for found in stated["findings"] if found["code"] != "run_repeated"]
-    return stated | {"findings": own + repeated}
+    if earlier := present.latest("qualification.recorded", stated["sha256"]):
+        if worth(stated) <= worth(earlier.payload):
+            return earlier.seq
+        if earlier.payload["findings"] == own:
+            return stated | {"findings": own}
+    for other in present.facts("qualification.recorded"):
+        is_same_run = other.payload["run_sha256"] == stated["run_sha256"]
+        if is_same_run and other.about != stated["sha256"] and bars(other):
+            detail = f"it is the run of entry {other.seq}, in another bundle"
+            return stated | {"findings": [*own, finding("run_repeated", detail)]}
+    return stated | {"findings": own}
 
 
 def qualifier(present: Present, stated: Document) -> Admitted:

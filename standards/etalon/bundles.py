@@ -1,6 +1,7 @@
 """Verifying a bundle's hashes and signature, and reading its qualification."""
 
 import base64
+import json
 from collections.abc import Iterator
 from hashlib import sha256
 
@@ -21,17 +22,19 @@ NOT_A_FINDING = "This is qualification evidence. It is not a finding that any re
 
 def read_bundle(files: Files) -> Document:
     """Its key is only the one that it carries. Whose that is, the ledger's register says."""
-    public_key, hashes = _signer(files), _check_hashes(files)
+    public_key = _signer(files)
+    _check_hashes(files)
     run = Run.of(files)
     decided = decide(run)
-    fingerprint = triggers.capture(read(files, "fingerprint.json", etalon.FINGERPRINT))
+    configuration = read(files, "fingerprint.json", etalon.FINGERPRINT)
+    fingerprint = triggers.capture(configuration)
+    # Of what they say, so that to save a file again makes no new run.
+    content = json.dumps([configuration, run.results], sort_keys=True).encode()
     declared = read(files, "triggers.json", etalon.TRIGGERS)["declared"]
     severities = {name: level for level in etalon.SEVERITIES for name in declared.get(level, ())}
     return {
         "sha256": sha256(files[HASHES]).hexdigest(),
-        "run_sha256": sha256(
-            (hashes["fingerprint.json"] + hashes["results.jsonl"]).encode()
-        ).hexdigest(),
+        "run_sha256": sha256(content).hexdigest(),
         "public_key": public_key,
         **{name: run.manifest[name] for name in ("run_id", "pack", "runner", "completed_at")},
         **decided,
@@ -58,7 +61,7 @@ def _signer(files: Files) -> str | None:
     return str(signed["public_key"])
 
 
-def _check_hashes(files: Files) -> dict[str, str]:
+def _check_hashes(files: Files) -> None:
     """By the fixed list, or a file could be hidden by dropping it from the hashes."""
     hashes: dict[str, str] = read(files, HASHES, etalon.HASHES)["files"]
     for name in sorted(hashes.keys() ^ set(etalon.HASHED)):
@@ -76,7 +79,6 @@ def _check_hashes(files: Files) -> dict[str, str]:
         raise InvalidError(
             f"was changed: {HASHES} has another digest{hint}", field=", ".join(changed)
         )
-    return hashes
 
 
 def _hint(data: bytes, digest: str) -> str:

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 from medledger.schemas.canonical import Document
 
 NO_GATES = "no hard gates declared"
-
-_RANDOM_AGENT = "seldingermed/random@0+none"
+RANDOM_AGENT = "seldingermed/random@0+none"
 
 
 def row_of(job: Document) -> Document:
@@ -39,7 +38,7 @@ def row_of(job: Document) -> Document:
 def unchecked_in(job: Document) -> list[str]:
     """The built-in random agent has no files, and an agent may have no weights."""
     absent = {"agent_weights"} if job["agent_identity"].endswith("+none") else set()
-    absent |= {"agent_package"} if job["agent_identity"] == _RANDOM_AGENT else set()
+    absent |= {"agent_package"} if job["agent_identity"] == RANDOM_AGENT else set()
     return [
         name for name, held in job["checks"].items() if held != "verified" and name not in absent
     ]

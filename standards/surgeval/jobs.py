@@ -12,6 +12,7 @@ from medledger.schemas.canonical import Document
 from medledger.schemas.foreign import jcs_digest, read
 from medledger.schemas.refusals import InvalidError
 from medledger.standards.findings import Finding, finding
+from medledger.standards.surgeval.boards import RANDOM_AGENT
 from medledger.standards.surgeval.vectors import summarise, vector_findings
 
 RESULT = "result.json"
@@ -47,7 +48,7 @@ def read_job(files: Files) -> Document:
         **{name: result[name] for name in _COPIED},
         **derived,
         "world_engine": engine and {name: engine[name] for name in _ENGINE if name in engine},
-        "is_wildcard": config.get("binding_mode") == "wildcard" or _has_wildcard(agent),
+        "is_wildcard": config.get("binding_mode") == "wildcard" or _has_wildcard(result, agent),
         "is_agent_authored": _is_agent_authored(result, task, task_files),
         "is_projected": bool(result.get("projection_identity")),
         "checks": {name: "verified" if held else "not_checked" for name, held in checks.items()},
@@ -73,6 +74,9 @@ def is_hashed(path: str) -> bool:
 def _read_config(files: Files, result: Document) -> Document:
     config = read(files, "config.json", surgeval.CONFIG) if "config.json" in files else {}
     bundle = read(files, "bundle.json", surgeval.BUNDLE) if "bundle.json" in files else {}
+    for name in "task_id", "world_pin", "interaction_mode":
+        if config.get(name, result[name]) != result[name]:
+            raise InvalidError(f"was changed: its {name} is not the result's", field="config.json")
     for kind in "task", "agent":
         due = result[name := f"{kind}_digest"]
         stated = {
@@ -154,8 +158,10 @@ def _comparable(value: Any) -> Any:
     return list(map(_comparable, value)) if isinstance(value, list) else value
 
 
-def _has_wildcard(agent: Document | None) -> bool:
-    """The head does not cover config.json, but does cover this."""
+def _has_wildcard(result: Document, agent: Document | None) -> bool:
+    """The head does not cover config.json, but does cover these."""
+    if result["agent_identity"] == RANDOM_AGENT:
+        return True
     capabilities = (agent or {}).get("capabilities")
     each = capabilities if isinstance(capabilities, list) else []
     return bool(each) and all(isinstance(one, dict) and one.get("schema_wildcard") for one in each)

@@ -215,3 +215,12 @@ def test_a_missing_or_retyped_member_is_refused_or_recorded_and_never_a_crash(li
                     )
                 tried += 1
     assert (tried > 1000, http.post("/v1/files", content=b"[]").status_code) == (True, 422)
+
+
+def test_a_mistyped_check_does_not_exit_as_one_that_demands_requalification(cli):
+    assert "--fingerprnt" in cli("qualification", "check", "run", "--fingerprnt", "x", status=3).err
+
+
+def test_an_archive_is_known_without_its_suffix(run, tmp_path):
+    (tmp_path / "download").write_bytes(archives.pack(tool_samples.job("a", [1.5])))
+    assert "Recorded 1 SurgEval result" in run("import", tmp_path / "download").out

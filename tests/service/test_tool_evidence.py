@@ -60,6 +60,7 @@ def test_the_boards_are_the_tools_leaderboard_and_the_audit_rederives_them(ledge
         == "verified"
         == second_verdict(bundle, ledger.trust())
     )
+    assert "re-derived from their files: 13" in json.dumps(ledger.audit(bundle))
     assert ledger.audit(ledger.live())["lacking"] == {"evidence files left out": 13}
     assert rebuild.check(ledger.service.database)["equal"]
 
@@ -129,6 +130,29 @@ def test_a_job_is_recorded_again_only_with_more_of_its_files_and_has_one_row(lit
     assert row["labels"] == ["stub", "wildcard-bound"]
     lite.state("evaluation.retracted", {"sha256": row["head"], "reason": "wrong seed"})
     assert [rows(lite, as_of)[0]["rank"] for as_of in (row["last_seq"], None)] == [1, None]
+
+
+def test_a_task_that_cannot_be_verified_does_not_shut_out_the_genuine_one(lite):
+    files, path = files_of(SHELF_JOBS[0]), "bundle/task/task.toml"
+
+    def changed(old, new):
+        assert old in files[path]
+        return files | {path: files[path].replace(old, new)}
+
+    other_version = changed(b'task_version = "0"', b'task_version = "9"')
+    assert codes(record(lite, other_version)) == ["world_mismatch"]
+    assert [record(lite, one)["new"] for one in (files, other_version)] == [True, False]
+    assert [row["rank"] for row in rows(lite)] == [1]
+    with pytest.raises(ConflictError, match=r"another task\.toml"):
+        record(lite, changed(b'"indicator"', b'"N"'))
+
+
+@pytest.mark.parametrize(("weights", "state"), [("run", "current"), ("swapped", "never_current")])
+def test_a_signed_bundle_outranks_an_unsigned_copy_unless_a_trigger_fired(lite, weights, state):
+    files = tool_samples.bundle("run", 97, 100, KEY)
+    resaved = files | {"fingerprint.json": files["fingerprint.json"] + b"\n"}
+    check(lite, record(lite, sealed(resaved, None)), fingerprint(weights))
+    assert shown(lite, record(lite, files))["state"] == state
 
 
 def test_each_result_lists_its_claims_with_who_checked_them_and_their_limits(lite):

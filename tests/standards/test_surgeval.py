@@ -254,3 +254,14 @@ def test_an_equivalence_in_toml_reads_as_in_json():
     assert read_files({"e.toml": text.encode("utf-8-sig")})[1] == read_equivalence(artefact)
     with pytest.raises(InvalidError, match="digest is not"):
         read_equivalence(artefact | {"task_family": "another"})
+
+
+def test_the_built_in_random_agent_is_wildcard_bound_with_no_config_to_say_so():
+    files = files_of("surgeval/complete-jobs/pendulum-random")
+    assert read_job({"result.json": files["result.json"]})["is_wildcard"]
+
+
+def test_a_config_of_another_task_is_refused():
+    files = files_of("surgeval/complete-jobs/pendulum-random")
+    with pytest.raises(InvalidError, match=r"config\.json: was changed: its task_id"):
+        read_job(edited(files, "config.json", lambda config: config.update(task_id="other")))
