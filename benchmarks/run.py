@@ -44,16 +44,17 @@ def appends(port: int, path: str, token: str, pool: list[bytes], seconds: float)
     ]
 
 
-def ship(port: int, token: str, chains: list[list[bytes]], seconds: float) -> float:
-    """Decisions a second, with each chain shipped in order by a client of its own."""
+def ship(port: int, token: str, chains: list[list[bytes]]) -> float:
+    """Decisions a second until the last chain is whole. Each has a client of its own."""
     bearer = {"Authorization": f"Bearer {token}"}
 
-    def one(runs: list[bytes]) -> float:
-        requests = (request("POST", "/v1/hosts/runs", bearer, run) for run in runs)
-        return drive(port, requests, 1, seconds).per_second * workload.RUN_LINES
+    def one(runs: list[bytes]) -> None:
+        drive(port, (request("POST", "/v1/hosts/runs", bearer, run) for run in runs), 1, 600)
 
+    start = time.perf_counter()
     with ThreadPoolExecutor(len(chains)) as pool:
-        return sum(pool.map(one, chains))
+        list(pool.map(one, chains))
+    return sum(map(len, chains)) * workload.RUN_LINES / (time.perf_counter() - start)
 
 
 def timed(*arguments: object) -> float:
@@ -75,14 +76,14 @@ def ours(
         workload.publish(ledger, token)
     with Server(data.path) as server:
         loads = appends(server.port, "/v1/decisions", token, pool, seconds)
-        shipped = ship(server.port, token, runs[:HOSTS], seconds)
+        shipped = ship(server.port, token, runs[:HOSTS])
         size = size_of(server)
         rng, bearer = Random(2), {"Authorization": f"Bearer {auditor}"}
         paths = (f"/v1/entries/{rng.randrange(size)}" for _ in range(2000))
         proofs = drive(server.port, (request("GET", path, bearer) for path in paths), 1, seconds)
     with Server(data.path, "--workers", "2") as server:
         time.sleep(3)  # for the second worker to start
-        shipped_by_two = ship(server.port, token, runs[HOSTS:], seconds)
+        shipped_by_two = ship(server.port, token, runs[HOSTS:])
         size = size_of(server)
     return {
         **_by_shape([load.per_second for load in loads]),
