@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 from random import Random
 from statistics import median
@@ -49,7 +50,12 @@ def ship(port: int, token: str, chains: list[list[bytes]]) -> float:
     bearer = {"Authorization": f"Bearer {token}"}
 
     def one(runs: list[bytes]) -> None:
-        drive(port, (request("POST", "/v1/hosts/runs", bearer, run) for run in runs), 1, 600)
+        with closing(HTTPConnection("127.0.0.1", port)) as connection:  # which connects again
+            for run in runs:
+                connection.request("POST", "/v1/hosts/runs", run, bearer)
+                answer = connection.getresponse()
+                said = answer.read()
+                assert answer.status == 201, said
 
     start = time.perf_counter()
     with ThreadPoolExecutor(len(chains)) as pool:

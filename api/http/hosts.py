@@ -22,6 +22,7 @@ router = APIRouter(prefix="/v1", tags=["Hosts"])
 
 Host = Annotated[Caller, allowed(Permission.RECORD_DECISIONS)]
 _READ_POLICIES = [allowed(Permission.READ_PASSPORTS)]
+_LONG_RUN = 250  # lines that take far longer than a new connection
 _CONFLICTS = {
     "resume": "the run does not continue the chain: ship again from `position`",
     "forked": "the ledger holds another history of this chain, and has recorded the fork",
@@ -40,7 +41,11 @@ async def ship(caller: Host, ledger: Ledger, request: Request) -> Response:
     answer = await ledger.record_async(caller, shipment, shipment.count, ())
     if reason := _CONFLICTS.get(answer["outcome"]):
         return as_problem(ConflictError(reason, **answer))
-    return as_recorded(answer)
+    response = as_recorded(answer)
+    if shipment.count >= _LONG_RUN:
+        # Hosts that connect at once all reach one worker. The next run goes to whichever is idle.
+        response.headers["Connection"] = "close"
+    return response
 
 
 @router.post("/hosts/keys", **records(requests.HOST_KEY.shape))
