@@ -94,6 +94,14 @@ def test_a_conflicting_history_is_recorded_once_with_both_signed_heads(ledger, h
     assert len(ledger.events("decision.recorded")) == 4
 
 
+def test_a_long_run_ends_its_connection_so_that_the_next_can_reach_an_idle_worker(host):
+    host.decide(251)
+    assert [host.ship(*span).headers.get("connection") for span in [(0, 1), (1,)]] == [
+        None,
+        "close",
+    ]
+
+
 def test_a_run_that_is_falsely_signed_or_altered_is_refused(ledger, host):
     host.decide(2)
     data, size, stranger = host.run().encode(), ledger.size, Host(ledger, "stranger")
