@@ -23,9 +23,7 @@ _LISTED = (
 
 
 def require(connection: Connection, size: int, sha256: str) -> Document:
-    if found := latest(connection, size, "qualification.recorded", sha256):
-        return found.payload
-    raise NotFoundError(f"the ledger holds no qualification {sha256}")
+    return _fact(connection, size, sha256).payload
 
 
 def later_events(connection: Connection, size: int, sha256: str) -> list[tuple[str, Document]]:
@@ -45,9 +43,13 @@ def bindings(connection: Connection, size: int) -> dict[tuple[str, str], Fact]:
     return found
 
 
+def binding_of(connection: Connection, size: int, passport: Standing) -> Fact | None:
+    return bindings(connection, size).get((passport.issuer, passport.passport_id))
+
+
 def ended_under(connection: Connection, size: int, passport: Standing) -> str | None:
     """The qualification that a passport is bound to, if that has ended."""
-    binding = bindings(connection, size).get((passport.issuer, passport.passport_id))
+    binding = binding_of(connection, size, passport)
     sha256: str | None = binding.payload["qualification"] if binding else None
     return sha256 if sha256 and state(connection, size, sha256) in ENDED else None
 
@@ -65,8 +67,7 @@ def suspensions_due(connection: Connection, size: int, now: Instant) -> list[tup
 
 def list_qualifications(view: View, page: Page) -> Document:
     def describe(fact: Fact) -> Document:
-        described = _describe(view, fact)
-        return {name: described[name] for name in _LISTED}
+        return _listed(_describe(view, fact))
 
     each = latest_each(view.connection, view.size, "qualification.recorded").values()
     found = sorted((fact for fact in each if fact.seq > page.cursor), key=lambda fact: fact.seq)
@@ -74,7 +75,7 @@ def list_qualifications(view: View, page: Page) -> Document:
 
 
 def qualification_state(view: View, sha256: str) -> Document:
-    described = _describe(view, _fact(view, sha256))
+    described = _look_up(view, sha256)
     history = [fact.describe() for fact in facts(view.connection, view.size, *_LATER, about=sha256)]
     bound = [
         one.describe(view.time)
@@ -87,15 +88,14 @@ def qualification_state(view: View, sha256: str) -> Document:
 
 def of_passport(view: View, sha256: str) -> Document | None:
     passport = passports.require_passport(view.connection, view.size, sha256)
-    if binding := bindings(view.connection, view.size).get((passport.issuer, passport.passport_id)):
-        described = _describe(view, _fact(view, binding.payload["qualification"]))
-        return {name: described[name] for name in _LISTED} | {"note": NOT_A_FINDING}
+    if binding := binding_of(view.connection, view.size, passport):
+        return _listed(_look_up(view, binding.payload["qualification"])) | {"note": NOT_A_FINDING}
     return None
 
 
 def compare(view: View, left_sha256: str, right_sha256: str) -> Document:
     """Differences of the fingerprints have the severities that the left one declares."""
-    left, right = (_describe(view, _fact(view, one)) for one in (left_sha256, right_sha256))
+    left, right = _look_up(view, left_sha256), _look_up(view, right_sha256)
 
     def side_by_side(one: object, other: object) -> Document:
         return {"left": one, "right": other, "changed": one != other}
@@ -117,8 +117,8 @@ def compare(view: View, left_sha256: str, right_sha256: str) -> Document:
     }
     differing = triggers.differences(left["triggers"], left["fingerprint"], right["fingerprint"])
     return view.answer(
-        left={name: left[name] for name in _LISTED},
-        right={name: right[name] for name in _LISTED},
+        left=_listed(left),
+        right=_listed(right),
         **figures,
         metrics=metrics,
         judge=side_by_side(left["judge"], right["judge"]),
@@ -139,10 +139,18 @@ def list_qualifiers(view: View, page: Page) -> Document:
     return view.page_of("keys", found, page, Fact.describe)
 
 
-def _fact(view: View, sha256: str) -> Fact:
-    if found := latest(view.connection, view.size, "qualification.recorded", sha256):
+def _fact(connection: Connection, size: int, sha256: str) -> Fact:
+    if found := latest(connection, size, "qualification.recorded", sha256):
         return found
     raise NotFoundError(f"the ledger holds no qualification {sha256}")
+
+
+def _look_up(view: View, sha256: str) -> Document:
+    return _describe(view, _fact(view.connection, view.size, sha256))
+
+
+def _listed(described: Document) -> Document:
+    return {name: described[name] for name in _LISTED}
 
 
 def _describe(view: View, fact: Fact) -> Document:

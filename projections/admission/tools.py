@@ -106,7 +106,7 @@ def review(present: Present, stated: Document) -> Admitted:
 def binding(present: Present, stated: Document) -> Admitted:
     connection, size = present.connection, present.size
     passport = passports.require_passport(connection, size, stated["sha256"])
-    earlier = qualifications.bindings(connection, size).get((passport.issuer, passport.passport_id))
+    earlier = qualifications.binding_of(connection, size, passport)
     if earlier and earlier.payload == stated:
         return earlier.seq
     if (status := passport.status(present.now)) not in LIVE:
