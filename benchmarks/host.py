@@ -1,8 +1,10 @@
 """What a host pays: to import the library, to evaluate, and to decide with a durable write."""
 
+import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
@@ -12,6 +14,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.workload import HOST, PASSPORT, POLICY, envelopes
 from medledger import runtime
 from medledger.ledger.clock import Clock
+from medledger.schemas.canonical import Document
 from tests.support.ledgers import ISSUER, Ledger
 from tests.support.server import Server
 
@@ -36,8 +39,24 @@ def evaluations_per_second() -> float:
     return median(rates)
 
 
-def decide_ms(folder: Path) -> list[float]:
-    """At about 200 decisions a second, while the gate ships to a real server on the same disk."""
+def paced_ms(call: Callable[[Document], object], pause: float) -> list[float]:
+    taken = []
+    for envelope in list(islice(envelopes(8), 4000)):
+        start = time.perf_counter()
+        call(envelope)
+        taken.append(1000 * (time.perf_counter() - start))
+        time.sleep(pause)
+    return taken
+
+
+def bare_write_ms(folder: Path, pause: float) -> list[float]:
+    """The floor: a line's worth of bytes, appended and synced."""
+    with (folder / "bare").open("ab", buffering=0) as file:
+        return paced_ms(lambda _: (file.write(bytes(700)), os.fdatasync(file.fileno())), pause)
+
+
+def decide_ms(folder: Path, pause: float) -> list[float]:
+    """While the gate ships to a real server on the same disk."""
     with closing(Ledger.create(folder / "data", Clock())) as ledger:
         ledger.issue(PASSPORT)
         token, key = ledger.token("host", HOST), ledger.folder.verifier_key
@@ -46,23 +65,19 @@ def decide_ms(folder: Path) -> list[float]:
         terms |= {"issuer_keys": [ISSUER["public_key_b64"]], "share_envelopes": True}
         with runtime.Gate(PASSPORT, POLICY, log_dir=folder / "log", **terms) as gate:
             gate.refresh()
-            taken = []
-            for envelope in islice(envelopes(8), 4000):
-                start = time.perf_counter()
-                gate.decide(envelope)
-                taken.append(1000 * (time.perf_counter() - start))
-                time.sleep(0.004)
-    return taken
+            return paced_ms(gate.decide, pause)
 
 
 def main() -> None:
-    with TemporaryDirectory() as folder:
-        taken = decide_ms(Path(folder))
     print("| On a host | |\n|---|--:|")
     print(f"| `import medledger.runtime`, ms | {import_ms():.0f} |")
     print(f"| `evaluate()` a second, ten rules | {evaluations_per_second():,.0f} |")
-    print(f"| `decide()` with its durable write, p50, ms | {median(taken):.2f} |")
-    print(f"| The same, p99, ms | {quantiles(taken, n=100)[98]:.2f} |")
+    for pace, pause in ("4 ms apart", 0.004), ("back to back", 0):
+        for name, measure in ("`decide()`", decide_ms), ("A bare append and sync", bare_write_ms):
+            with TemporaryDirectory() as folder:
+                taken = measure(Path(folder), pause)
+            figures = f"{median(taken):.2f}; {quantiles(taken, n=100)[98]:.2f}"
+            print(f"| {name}, {pace}: p50; p99, ms | {figures} |")
 
 
 if __name__ == "__main__":

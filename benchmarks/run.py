@@ -25,6 +25,8 @@ SHAPES = [(1, 1), (64, 1), (512, 1), (2, 1000)]
 
 # Enough that two workers each get some.
 HOSTS = 8
+# Runs of each chain that are not timed: a new worker reads its first ones the long way.
+_WARMING = 2
 
 _keys = itertools.count()
 
@@ -57,10 +59,11 @@ def ship(port: int, token: str, chains: list[list[bytes]]) -> float:
                 said = answer.read()
                 assert answer.status == 201, said
 
-    start = time.perf_counter()
     with ThreadPoolExecutor(len(chains)) as pool:
-        list(pool.map(one, chains))
-    return sum(map(len, chains)) * workload.RUN_LINES / (time.perf_counter() - start)
+        list(pool.map(one, [runs[:_WARMING] for runs in chains]))
+        start, timed_runs = time.perf_counter(), [runs[_WARMING:] for runs in chains]
+        list(pool.map(one, timed_runs))
+    return sum(map(len, timed_runs)) * workload.RUN_LINES / (time.perf_counter() - start)
 
 
 def timed(*arguments: object) -> float:
@@ -141,7 +144,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=3, help="for each figure")
     parser.add_argument("--passes", type=int, default=3)
     options = parser.parse_args()
-    pool, runs = workload.submissions(80_000), workload.signed_runs(chains=2 * HOSTS, each=30)
+    pool, runs = workload.submissions(80_000), workload.signed_runs(chains=2 * HOSTS, each=32)
     with Cluster() as cluster:
         show([one_pass(cluster, pool, runs, options.seconds) for _ in range(options.passes)])
     print()

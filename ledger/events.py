@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import NamedTuple
 
+from medledger.ledger.chunks import Packed
 from medledger.ledger.proofs.entry import payload_lines
 from medledger.schemas.canonical import Document, canonical_each
 from medledger.schemas.limits import MAX_DOCUMENT_BYTES
@@ -13,11 +14,14 @@ from medledger.schemas.refusals import TooLargeError
 from medledger.standards.instants import Instant
 from medledger.standards.moulds import Castings
 
+# Fewer events compress better together with the others of their commit.
+_PACKED_ALONE = 128
+
 
 class Drafts:
     """Events of one type, salted and hashed already: that need not be done under the write lock."""
 
-    __slots__ = ("envelopes", "hashes", "lines", "payloads", "type")
+    __slots__ = ("envelopes", "hashes", "lines", "packed", "payloads", "type")
 
     def __init__(
         self, event_type: str, payloads: Sequence[Document], envelopes: Sequence[bytes] = ()
@@ -32,6 +36,8 @@ class Drafts:
             limit = f"{MAX_DOCUMENT_BYTES:,} bytes"
             raise TooLargeError(f"a record or envelope may hold {limit} at most")
         self.hashes = [hexlify(sha256(line).digest()) for line in self.lines]
+        is_many = len(payloads) >= _PACKED_ALONE
+        self.packed = Packed.of(self.lines, self.envelopes) if is_many else None
 
 
 class Event(NamedTuple):

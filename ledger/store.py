@@ -1,15 +1,14 @@
 """Reading and writing the log's tables, inside a transaction that the caller holds."""
 
-import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import groupby, pairwise
 
 import orjson
-import zstandard
 from sqlalchemy import Connection, Table, insert, update
 
 from medledger.ledger import tables
+from medledger.ledger.chunks import Packed, pack, unpack
 from medledger.ledger.database import execute, insert_rows, select_among
 from medledger.ledger.proofs import ProofError, tiles
 from medledger.ledger.proofs.entry import ERASED, Entry, payload_of
@@ -18,6 +17,7 @@ from medledger.ledger.proofs.receipt import Receipt, make_receipt
 from medledger.ledger.proofs.tiles import TILE_HEIGHT, TILE_WIDTH, Tile
 from medledger.ledger.proofs.tree import (
     HASH_SIZE,
+    Growth,
     Node,
     check_inclusion,
     leaf_hash,
@@ -39,21 +39,11 @@ _TABLE_OF = {
 FAR = 2**62
 
 _HEAD = "SELECT base, checkpoint, rotations FROM head WHERE base <= ? ORDER BY base DESC LIMIT 1"
+# No chunk is wider than a tile, and one without envelopes is not stored.
 _CHUNKS = (
-    "SELECT first_seq, lines FROM {} WHERE first_seq < ? AND first_seq >="
-    " (SELECT max(first_seq) FROM entries WHERE first_seq <= ?)"
+    "SELECT first_seq, lines FROM {0} WHERE first_seq < ? AND first_seq >="
+    " (SELECT coalesce(max(first_seq), ?) FROM {0} WHERE first_seq <= ? AND first_seq > ?)"
 )
-
-
-class _Codecs(threading.local):
-    """A zstd context is costly to make, and not safe to share."""
-
-    def __init__(self) -> None:
-        self.compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
-        self.decompress = zstandard.ZstdDecompressor().decompress
-
-
-_codecs = _Codecs()
 
 
 class Store:
@@ -198,20 +188,21 @@ class Store:
             ) from None
         return rows
 
-    def append(
-        self, first: int, entries: list[bytes], lines: list[bytes], envelopes: list[bytes]
-    ) -> None:
+    def append(self, first: int, entries: list[bytes], packed: Mapping[int, Packed]) -> None:
+        """`packed` holds their payloads and envelopes, by the position at which each lot begins."""
         cuts = [0, *range(TILE_WIDTH - first % TILE_WIDTH, len(entries), TILE_WIDTH), len(entries)]
-        spans, first = list(pairwise(cuts)), first - self.start
-        rows = [(first + a, _pack(entries[a:b]), b - a) for a, b in spans]
+        rows = [(first - self.start + a, pack(entries[a:b]), b - a) for a, b in pairwise(cuts)]
         insert_rows(self.connection, tables.entries, rows)
-        envelopes = list(map(tiles.envelope_line, envelopes))
-        for table, items in (tables.payloads, lines), (tables.envelopes, envelopes):
-            rows = [(first + a, _pack(items[a:b]), 0) for a, b in spans if any(items[a:b])]
+        for side, table in enumerate([tables.payloads, tables.envelopes]):
+            rows = [
+                (seq - self.start + at, chunk, 0)
+                for seq, lot in packed.items()
+                for at, chunk in lot[side]
+            ]
             insert_rows(self.connection, table, rows)
 
-    def move_head(self, checkpoint: str, rotations: list[str], fresh: Mapping[Node, bytes]) -> None:
-        rows = [(self._node_id(n), value) for n, value in fresh.items() if n[0] >= _LOWEST_STORED]
+    def move_head(self, checkpoint: str, rotations: list[str], fresh: Growth) -> None:
+        rows = [(self._node_id(n), value) for n, value in fresh.new_from(_LOWEST_STORED).items()]
         insert_rows(self.connection, tables.tree_nodes, sorted(rows))
         change = "UPDATE head SET checkpoint = ?, rotations = ? WHERE base = ?"
         execute(
@@ -235,14 +226,14 @@ class Store:
                     ERASED if one and seq in span else one for seq, one in enumerate(held, first)
                 ]
                 if lines != held:
-                    erased = update(table).values(lines=_pack(lines), erasures=table.c.erasures + 1)
+                    erased = update(table).values(lines=pack(lines), erasures=table.c.erasures + 1)
                     self.connection.execute(erased.where(table.c.first_seq == first - self.start))
 
     def _chunks(self, table: Table, span: range) -> list[tuple[int, bytes]]:
         start = self.start
-        rows = execute(
-            self.connection, _CHUNKS.format(table.name), [span.stop - start, span.start - start]
-        )
+        low = span.start - start
+        bounds = [span.stop - start, low, low, low - TILE_WIDTH]
+        rows = execute(self.connection, _CHUNKS.format(table.name), bounds)
         return [(first + start, chunk) for first, chunk in rows] if start else rows
 
     def _node_id(self, node: Node) -> int:
@@ -251,15 +242,10 @@ class Store:
         return ((index + 1) << height) - self.start << 6 | height
 
 
-def _pack(lines: Sequence[bytes]) -> bytes:
-    return _codecs.compress(b"\n".join(lines))
-
-
 def _unpack(table: Table, first: int, chunk: bytes) -> list[bytes]:
-    try:
-        return _codecs.decompress(chunk).split(b"\n")
-    except (zstandard.ZstdError, TypeError, MemoryError):
-        raise DamagedError(f"the chunk of {table.name} at position {first} is unreadable") from None
+    if (lines := unpack(chunk)) is None:
+        raise DamagedError(f"the chunk of {table.name} at position {first} is unreadable")
+    return lines
 
 
 def _parse(seq: int, data: bytes) -> Entry:

@@ -1,7 +1,8 @@
 """The log's tables. migrations/ creates them, with the triggers that keep them append-only.
 
 Entries are kept in chunks: the lines of one commit, compressed together, and cut wherever a tile
-ends. Payloads and envelopes are chunked alike but apart, so that one can be erased.
+ends. Payloads and envelopes are chunked apart, so that one can be erased, and are cut without
+regard to position, so that they can be compressed before the write lock is taken.
 """
 
 from sqlalchemy import BigInteger, Column, Integer, LargeBinary, MetaData, Table, Text

@@ -7,6 +7,7 @@ from typing import Generic, Protocol, Self, TypeVar
 from sqlalchemy import Connection
 
 from medledger.ledger import tables
+from medledger.ledger.chunks import Packed
 from medledger.ledger.clock import Reading
 from medledger.ledger.events import Drafts, Run
 from medledger.ledger.keys import KeyFile
@@ -73,7 +74,8 @@ class Turn(Generic[P]):
         self._entries: list[bytes] = []
         self._leaves: list[bytes] = []
         self._lines: list[bytes] = []
-        self._envelopes: list[bytes] = []
+        self._packed: dict[int, Packed] = {}
+        self._loose_envelopes: list[bytes] = []  # one for each line that is not packed yet
 
     def trust_clock(self, now: Instant) -> None:
         """Lift the hold for this turn. The caller's first event must be the confirmation."""
@@ -86,10 +88,14 @@ class Turn(Generic[P]):
         entries, leaves = chain_entries(
             first, drafts.type, actor, self._utc, drafts.hashes, previous
         )
+        if drafts.packed:
+            self._pack_loose()
+            self._packed[first] = drafts.packed
+        else:
+            self._loose_envelopes += drafts.envelopes
         self._entries += entries
         self._leaves += leaves
         self._lines += drafts.lines
-        self._envelopes += drafts.envelopes
         self.size += len(entries)
         self.state.apply(Run(first, drafts.type, actor, self.now, drafts.payloads))
         return first
@@ -115,10 +121,11 @@ class Turn(Generic[P]):
         frontier = Frontier(before.size, before.nodes)
         fresh = frontier.grow(self._leaves)
         checkpoint = Checkpoint(signer.verifier.name, self.size, frontier.root()).signed_by(signer)
-        self.store.append(self.first, self._entries, self._lines, self._envelopes)
+        self._pack_loose()
+        self.store.append(self.first, self._entries, self._packed)
         self.store.move_head(checkpoint, rotations, fresh)
         self.state.flush()
-        self._prover = BulkProver(self.size, fresh | before.nodes)
+        self._prover = BulkProver(self.size, fresh)
         self.head = Head(signer, rotations, checkpoint, frontier, self._leaves[-1], self.now)
 
     def receipt(self, seq: int) -> Receipt:
@@ -128,6 +135,11 @@ class Turn(Generic[P]):
         return make_receipt(
             seq, self._entries[at], self._lines[at], path, self.head.checkpoint, self.head.rotations
         )
+
+    def _pack_loose(self) -> None:
+        if count := len(self._loose_envelopes):
+            self._packed[self.size - count] = Packed.of(self._lines[-count:], self._loose_envelopes)
+            self._loose_envelopes = []
 
     def _set_clock(self, reading: Reading) -> None:
         self.clock = reading

@@ -10,7 +10,7 @@ from sqlalchemy import func, or_, select
 
 from medledger.ledger.proofs.entry import Entry
 from medledger.projections.access import actor_names
-from medledger.projections.decisions import BLOCK_SIZE, envelope_tag, in_block
+from medledger.projections.decisions import BLOCK_SIZE, in_block
 from medledger.projections.erasures import payload_or_stand_in
 from medledger.projections.tables import KIND_TEXTS, actors, decisions
 from medledger.projections.tables import decision_kinds as kinds
@@ -19,6 +19,7 @@ from medledger.projections.tables import envelope_tags as tags
 from medledger.projections.view import Page, Query, View
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError
+from medledger.standards.decision import envelope_tag
 from medledger.standards.instants import DAY, NEVER, Instant, format_instant
 
 GROUPINGS = ("host", "day", "signed", *KIND_TEXTS)

@@ -29,6 +29,7 @@ from medledger.ledger.store import FAR
 from medledger.projections import tables
 from medledger.projections.retries import RetryKeys, body_key, retry_key
 from medledger.schemas.canonical import Document
+from medledger.standards.decision import envelope_tag
 from medledger.standards.instants import DAY, parse_instant
 from medledger.standards.moulds import Castings
 
@@ -36,11 +37,6 @@ BLOCK_SIZE = 16_384
 
 _KINDS_REMEMBERED = 50_000
 _KIND = select(tables.decision_kinds.c.id).filter_by(digest=bindparam("digest"))
-
-
-def envelope_tag(envelope_hash: str | bytes | None) -> int:
-    """Enough of the hash to rule out all but a few decisions without reading them."""
-    return int(envelope_hash[-8:], 16) if envelope_hash else 0
 
 
 def in_block(block: int) -> ColumnElement[bool]:
@@ -138,7 +134,7 @@ class DecisionProjector:
             range(run.first, run.first + len(moulds)),
             map(kinds.__getitem__, moulds),
             [ts if ts > 0 else run.recorded for ts in castings.times],
-            map(envelope_tag, castings.digests),
+            castings.tags,
             strict=True,
         )
 

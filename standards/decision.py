@@ -64,6 +64,11 @@ def names_in(payload: Document) -> tuple[Any, ...]:
     return *digests, said["passport_id"], said["policy"], said["policy_version"]
 
 
+def envelope_tag(envelope_hash: str | bytes | None) -> int:
+    """Enough of the hash to rule out all but a few decisions without reading them."""
+    return int(envelope_hash[-8:], 16) if envelope_hash else 0
+
+
 class Reviewer:
     """Reviews decisions that name the same things, given all that those names may stand for."""
 

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias, overload
 import orjson
 
 from medledger.schemas.canonical import Document, canonical_json
-from medledger.standards.decision import Reviewer
+from medledger.standards.decision import Reviewer, envelope_tag
 from medledger.standards.hostlog import shipped_line
 from medledger.standards.instants import Instant, parse_instant
 
@@ -35,10 +35,13 @@ class Mould:
         self.payload, self.reviews_alike = payload, reviewer.alike_test(payload)
         link = _LINK % (payload["position"], payload["prev_hash"].encode())
         self.opening = _ATTACHMENT if "attachment" in payload else b""
-        self.shape, _, _ = _cut(shipped_line(payload), link, bool(self.opening))
-        (head, middle, before, self.after, _), _, _ = _cut(canonical_json(payload), link, False)
-        self.head = head[len(self.opening) + 64 if self.opening else 0 :] + _HASH
-        self.middle, self.before = middle + _TS, b'"' + before
+        self.shape, digest, ts = _cut(shipped_line(payload), link, bool(self.opening))
+        self.line = _around(*self.shape[:4])
+        ts_start = len(self.line[0] + digest + self.line[1])
+        self.ts_at = slice(ts_start, ts_start + len(ts))
+        (head, middle, before, after, _), _, _ = _cut(canonical_json(payload), link, False)
+        head = head[len(self.opening) + 64 if self.opening else 0 :]
+        self.text = _around(head, middle, before, after)
 
 
 @dataclass
@@ -47,7 +50,7 @@ class Castings(Sequence[Document]):
 
     moulds: list[Mould] = field(default_factory=list)
     times: list[Instant] = field(default_factory=list)
-    digests: list[bytes] = field(default_factory=list)
+    tags: list[int] = field(default_factory=list)
     texts: list[bytes] = field(default_factory=list)
 
     def __len__(self) -> int:
@@ -100,12 +103,21 @@ class Moulds:
         empty if none came. An envelope that is not valid is None.
         """
         find, start, made = self._by_shape.get, 0, Castings()
+        mould: Mould | None = None
         rows = zip(positions, lines, links, attachments, envelopes, strict=True)
         for position, line, previous, attached, envelope in rows:
-            link = _LINK % (position, previous)
-            shape, digest, ts = _cut(line, link, attached != b"")
+            link, digest = _LINK % (position, previous), attached
+            # Most lines are like the last, and to write that out is quicker than to cut them.
+            if attached and mould and mould.opening:
+                ts, (a, b, c, d) = line[mould.ts_at], mould.line
+                mould = mould if b"".join((a, attached, b, ts, c, link, d)) == line else None
+            else:
+                mould = None
+            if mould is None:
+                shape, digest, ts = _cut(line, link, attached != b"")
+                mould = find(shape)
             if (
-                (mould := find(shape))
+                mould
                 and (digest == attached and envelope if attached else _is_digest(digest))
                 and _needs_no_escape(ts)
                 and (time := parse_instant(now := ts.decode())) is not None
@@ -115,9 +127,9 @@ class Moulds:
                     yield slice(start, start := at), None
                 made.moulds.append(mould)
                 made.times.append(time)
-                made.digests.append(digest)
-                text = mould.opening, attached, mould.head, digest, mould.middle, ts
-                made.texts.append(b"".join((*text, mould.before, link, mould.after)))
+                made.tags.append(envelope_tag(digest))
+                a, b, c, d = mould.text
+                made.texts.append(b"".join((mould.opening, attached, a, digest, b, ts, c, link, d)))
             elif made.texts:
                 yield slice(start, start := start + len(made)), made
                 made = Castings()
@@ -132,3 +144,8 @@ def _cut(text: bytes, link: bytes, has_envelope: bool) -> tuple[Shape, bytes, by
     ts, _, tail = tail.partition(b'"')
     before, _, after = tail.partition(link)
     return (head, middle, before, after, has_envelope), rest[:64], ts
+
+
+def _around(head: bytes, middle: bytes, before: bytes, after: bytes) -> tuple[bytes, ...]:
+    """What `_cut` left, with all that it took out but for the hash, the time and the link."""
+    return head + _HASH, middle + _TS, b'"' + before, after

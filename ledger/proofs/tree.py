@@ -5,9 +5,9 @@ A node (height, index) stands over the leaves from index * 2**height up to, but 
 the complete nodes below it. Prover and checker share the functions that list a proof's nodes.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from hashlib import sha256
-from itertools import chain, count, repeat
+from itertools import chain, repeat
 from operator import add
 from typing import TypeAlias
 
@@ -83,18 +83,41 @@ class Frontier:
     def root(self) -> bytes:
         return fold(list(self.nodes.values()))
 
-    def grow(self, leaves: Sequence[bytes]) -> dict[Node, bytes]:
+    def grow(self, leaves: Sequence[bytes]) -> "Growth":
         """Append leaves, and return every node that they complete."""
-        fresh: dict[Node, bytes] = {}
-        height, first, row = 0, self.size, list(leaves)
+        rows, first, row = [], self.size, list(leaves)
         while row:
-            fresh.update(zip(zip(repeat(height), count(first)), row, strict=False))
-            if first % 2:
-                row.insert(0, self.nodes[height, first - 1])
-            height, first, row = height + 1, first // 2, parents_of(row)
+            rows.append((first, row))
+            sibling = [self.nodes[len(rows) - 1, first - 1]] if first % 2 else []
+            first, row = first // 2, parents_of(sibling + row)
+        growth = Growth(rows, self.nodes)
         self.size += len(leaves)
-        self.nodes = {n: fresh.get(n) or self.nodes[n] for n in subtrees(0, self.size)}
-        return fresh
+        self.nodes = {node: growth[node] for node in subtrees(0, self.size)}
+        return growth
+
+
+class Growth(Mapping[Node, bytes]):
+    """New nodes, with the edge that they grew from. Kept in rows, since most are never read."""
+
+    def __init__(self, rows: list[tuple[int, list[bytes]]], edge: Mapping[Node, bytes]) -> None:
+        self._rows, self._edge = rows, edge
+
+    def __getitem__(self, node: Node) -> bytes:
+        first, row = self._rows[node[0]] if node[0] < len(self._rows) else (0, [])
+        return row[node[1] - first] if 0 <= node[1] - first < len(row) else self._edge[node]
+
+    def __iter__(self) -> Iterator[Node]:
+        return chain(self._edge, self.new_from(0))
+
+    def __len__(self) -> int:
+        return len(self._edge) + sum(len(row) for _, row in self._rows)
+
+    def new_from(self, lowest: int) -> dict[Node, bytes]:
+        return {
+            (height, index): value
+            for height, (first, row) in enumerate(self._rows[lowest:], lowest)
+            for index, value in enumerate(row, first)
+        }
 
 
 def prove_inclusion(index: int, size: int, read: NodeReader) -> list[bytes]:
@@ -112,7 +135,7 @@ class BulkProver:
     def prove(self, index: int, height: int = 0) -> list[bytes]:
         if (height, index) not in self._paths:
             sibling, step = (height, index ^ 1), []
-            if sibling in self._nodes:
+            if (index ^ 1) + 1 << height <= self._size:
                 step = [self._nodes[sibling]]
             elif index + 1 << height < self._size:
                 step = _hashes([sibling], self._size, lambda _: self._nodes)

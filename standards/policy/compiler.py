@@ -26,7 +26,9 @@ def compile_rules(conditions: Sequence[Document], passport: Document | None) -> 
     """With `passport`, what it holds is read once, here, and the matcher takes no other."""
     source = _Source(passport)
     lines = ["def match(passport, inference, runtime, now, unresolved):"]
-    lines += [f" if {source.of(when)}: return {at}" for at, when in enumerate(conditions)]
+    for at, when in enumerate(conditions):
+        test = source.of(when)
+        lines += [*source.take_reads(), f" if {test}: return {at}"]
     exec("\n".join([*lines, " return -1"]), source.constants)
     match: Matcher = source.constants["match"]
     return match
@@ -36,6 +38,13 @@ class _Source:
     def __init__(self, passport: Document | None) -> None:
         self._passport = passport
         self.constants: dict[str, Any] = {}
+        self._variables: dict[str, str] = {}
+        self._reads: list[str] = []
+
+    def take_reads(self) -> list[str]:
+        """Each field is read once, before the first rule that tests it."""
+        reads, self._reads = self._reads, []
+        return reads
 
     def of(self, condition: Document) -> str:
         """Never short-circuits, so that `unresolved` holds all that the policy reached for."""
@@ -86,20 +95,28 @@ class _Source:
             return None
         is_membership = op in ("in", "not_in")
         if is_number(value) and not is_membership:
-            is_finite = f"type(x := {field}) is float and -1e308 < x < 1e308"
-            return f"x {op} {self._bind(value)} if {is_finite}"
+            return f"{field} {op} {self._bind(value)} if {self._is_float(field)}"
         if op in ORDERINGS:
             return None
         members = value if is_membership and isinstance(value, list) else [value]
         simple = self._bind(frozenset(one for one in members if isinstance(one, str | bool)))
         sign = "in" if op in ("==", "in") else "not in"
-        return f"x {sign} {simple} if type(x := {field}) is str or type(x) is bool"
+        return f"{field} {sign} {simple} if type({field}) is str or type({field}) is bool"
 
     def _field(self, path: str) -> str | None:
         """Most paths are a namespace and one name, and need no walk."""
         root, _, name = path.partition(".")
         is_plain = root in _NAMESPACES and name and "." not in name
-        return f"{root}.get({self._bind(name)})" if is_plain else None
+        return self._once(path, lambda: f"{root}.get({self._bind(name)})") if is_plain else None
+
+    def _is_float(self, field: str) -> str:
+        return self._once(field, lambda: f"type({field}) is float and -1e308 < {field} < 1e308")
+
+    def _once(self, key: str, expression: Callable[[], str]) -> str:
+        if key not in self._variables:
+            self._variables[key] = f"v{len(self._variables)}"
+            self._reads.append(f" {self._variables[key]} = {expression()}")
+        return self._variables[key]
 
     def _is_fixed(self, path: str) -> bool:
         return self._passport is not None and path.startswith("passport.")

@@ -91,8 +91,8 @@ def test_every_proof_of_a_small_tree_holds_and_no_spoiled_one_does(size):
 def test_root_and_proofs_do_not_depend_on_how_leaves_were_batched(batches):
     frontier = tree.Frontier()
     for count in batches:
-        new, edge = range(frontier.size, frontier.size + count), frontier.nodes
-        prover = tree.BulkProver(new.stop, frontier.grow(LEAVES[new.start : new.stop]) | edge)
+        new = range(frontier.size, frontier.size + count)
+        prover = tree.BulkProver(new.stop, frontier.grow(LEAVES[new.start : new.stop]))
         for index in new:
             assert prover.prove(index) == tree.prove_inclusion(index, new.stop, lambda _: NODES)
     assert frontier.root() == by_the_rfc(LEAVES[: sum(batches)])

@@ -227,9 +227,9 @@ def test_the_scrub_reports_damage_in_the_health_check_until_it_is_mended(lite, t
     whole = back_up(lite)
     with lite.service.database.write() as connection:
         chunks = connection.execute(select(table).order_by("first_seq")).all()
-        connection.execute(
-            table.update().filter_by(first_seq=256).values(lines=chunks[-1].lines, erasures=1)
-        )
+        in_second_tile = next(one.first_seq for one in chunks if one.first_seq >= 256)
+        swap = table.update().filter_by(first_seq=in_second_tile)
+        connection.execute(swap.values(lines=chunks[-1].lines, erasures=1))
     assert scrub(lite.service, 1)["damage"] == []
     (damage,) = scrub(lite.service, 1)["damage"]
     assert lite.http().get("/healthz").json()["problems"] == [f"damage: {damage}"]

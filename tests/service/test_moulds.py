@@ -113,6 +113,7 @@ def test_the_words_of_a_sound_decision_do_not_pass_for_another_envelope(lite, ho
 
 @pytest.mark.parametrize("share", [True, False])
 def test_a_change_to_any_byte_of_a_line_is_recorded_as_a_full_reading_would(lite, host, share):
+    decide(host, share=share)  # the next is first held against this one's mould
     decide(host, share=share)
     line = host.lines[-1]
     for at in range(len(line)):
