@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import NamedTuple
@@ -68,18 +68,25 @@ def post(url: str, deadline_seconds: float, request: bytes) -> bytes:
     return reply.body
 
 
-def exchange(url: str, deadline_seconds: float, request: bytes | None, media_type: str) -> Reply:
+def exchange(
+    url: str,
+    deadline_seconds: float,
+    request: bytes | None,
+    media_type: str,
+    more_headers: Mapping[str, str] | None = None,
+) -> Reply:
     """The deadline covers the whole exchange, so a reply that drips in cannot outlast it."""
+    headers = {"Content-Type": media_type, "Accept-Encoding": "identity", **(more_headers or {})}
     try:
-        return asyncio.run(asyncio.wait_for(_exchange(url, request, media_type), deadline_seconds))
+        return asyncio.run(asyncio.wait_for(_exchange(url, request, headers), deadline_seconds))
     except TimeoutError:
         raise AuthorityError(f"it gave no reply within {deadline_seconds:g} seconds") from None
 
 
-async def _exchange(url: str, request: bytes | None, media_type: str) -> Reply:
+async def _exchange(url: str, request: bytes | None, headers: Mapping[str, str]) -> Reply:
     import httpx  # slow to import, and the built-in authority does without
 
-    headers, body = {"Content-Type": media_type, "Accept-Encoding": "identity"}, b""
+    body = b""
     try:
         async with (
             httpx.AsyncClient(timeout=None, follow_redirects=False) as client,

@@ -33,6 +33,7 @@ from medledger.standards.policy.validation import validate_policy
 
 # No rule rests on these, and there can be very many.
 UNPROJECTED = {"host.forked", "host.missed", "attachment.read", "attachment.stored", "log.exported"}
+UNPROJECTED |= {"backtest.requested", "webhook.added", "webhook.removed"}
 
 _OF_AUTHORITY = ("token.", "operator.", "host.", "erasure.", "payload.", "attachment.")
 # What a well-signed payload of the wrong shape can raise.

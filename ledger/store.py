@@ -98,10 +98,10 @@ class Store:
         return payload_of(self.lines(tables.payloads, range(seq, seq + 1))[0])
 
     def payload_lines(self, positions: Iterable[int]) -> Iterator[tuple[Entry, bytes]]:
-        """Entries and their payload lines at ascending positions, with one read for each tile."""
+        """Entries and their payload lines at rising or falling positions, a tile at a read."""
         for _, group in groupby(positions, lambda seq: seq // TILE_WIDTH):
             wanted = list(group)
-            span = range(wanted[0], wanted[-1] + 1)
+            span = range(min(wanted), max(wanted) + 1)
             entries, lines = self.lines(tables.entries, span), self.lines(tables.payloads, span)
             for seq in wanted:
                 yield (

@@ -13,10 +13,11 @@ from medledger.ledger.tables import LOG
 from medledger.projections.tables import PROJECTIONS
 from medledger.service.folder import DEFAULT_FOLDER, Folder
 from medledger.service.settings import load_settings
+from medledger.service.tables import CONTACTS
 
 
 def migrate(connection: Connection) -> None:
-    context.configure(connection, target_metadata=[LOG, PROJECTIONS, ATTEMPTS])
+    context.configure(connection, target_metadata=[LOG, PROJECTIONS, ATTEMPTS, CONTACTS])
     context.run_migrations()
 
 

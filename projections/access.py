@@ -120,6 +120,14 @@ def list_tokens(view: View, page: Page) -> Document:
     return view.page_of("tokens", view.page_rows(_TOKENS, tokens.c.seq, page), page, describe)
 
 
+def operators(view: View) -> list[Document]:
+    """Those who acted through the data folder itself, and so needed no token."""
+    query = select(actors.c.seq, actors.c.name, actors.c.role).filter_by(is_operator=True)
+    return [
+        row._asdict() for row in view.rows(query.where(actors.c.seq < view.size).order_by("seq"))
+    ]
+
+
 def list_issuers(view: View, page: Page) -> Document:
     def describe(row: Any) -> Document:
         ends = key_endings(view.connection, view.size, row.public_key_b64)

@@ -1,45 +1,30 @@
 """Finding and counting decisions, from the totals of finished blocks wherever those suffice."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
-from typing import Any
+from itertools import groupby, islice
 
-from sqlalchemy import func, or_, select
+import numpy as np
+from sqlalchemy import select
 
+from medledger.ledger.database import execute
 from medledger.ledger.proofs.entry import Entry
+from medledger.projections import totals
 from medledger.projections.access import actor_names
-from medledger.projections.decisions import BLOCK_SIZE, in_block
 from medledger.projections.erasures import payload_or_stand_in
-from medledger.projections.tables import KIND_TEXTS, actors, decisions
-from medledger.projections.tables import decision_kinds as kinds
-from medledger.projections.tables import decision_totals as totals
+from medledger.projections.kinds import DecisionFilter, Kinds
+from medledger.projections.tables import KIND_TEXTS
 from medledger.projections.tables import envelope_tags as tags
-from medledger.projections.view import Page, Query, View
+from medledger.projections.tally import Tally
+from medledger.projections.totals import block_of, span_of
+from medledger.projections.view import Page, View
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError
 from medledger.standards.decision import envelope_tag
-from medledger.standards.instants import DAY, NEVER, Instant, format_instant
+from medledger.standards.instants import format_instant, parse_instant
 
-GROUPINGS = ("host", "day", "signed", *KIND_TEXTS)
+GROUPINGS = ("host", "day", "signed", "finding", *KIND_TEXTS)
 
-
-@dataclass(frozen=True)
-class DecisionFilter:
-    """`since` is included and `until` is not. Both go by a decision's own `ts`."""
-
-    actor: str | None = None
-    host: str | None = None
-    passport: str | None = None
-    policy: str | None = None
-    rule_id: str | None = None
-    action: str | None = None
-    replay: str | None = None
-    finding: str | None = None
-    since: Instant = 0
-    until: Instant = NEVER
-    envelope_hash: str | None = None
+_POSITIONS = "SELECT seq FROM decisions WHERE seq >= ? AND seq < ? AND ts >= ? AND ts < ?"
 
 
 def list_decisions(view: View, page: Page, wanted: DecisionFilter) -> Document:
@@ -52,6 +37,7 @@ def list_decisions(view: View, page: Page, wanted: DecisionFilter) -> Document:
             "seq": entry.seq,
             "host": names[entry.actor],
             "recorded_utc": entry.recorded_utc,
+            "decided_utc": _decided(payload, entry),
             "signed": "position" in payload,
             **{name: value for name, value in payload.items() if name != "retry"},
         }
@@ -63,108 +49,91 @@ def count_decisions(view: View, wanted: DecisionFilter, by: Sequence[str]) -> Do
     """A decision with a finding is counted, and never among the sound."""
     if unknown := [name for name in by if name not in GROUPINGS]:
         raise InvalidError(f"{unknown[0]!r} is not one of {', '.join(GROUPINGS)}", field="by")
-    names = actor_names(view.connection)
-    traits = {
-        row.id: {**row._asdict(), "host": names[row.actor]}
-        for row in view.rows(_kinds(select(kinds), wanted))
-    }
-    counted: Counter[tuple[Any, ...]] = Counter()
-    flawed: Counter[tuple[Any, ...]] = Counter()
-    for kind, day, count in _tallies(view, wanted, by_day="day" in by):
-        group = tuple(format_instant(day * DAY)[:10] if n == "day" else traits[kind][n] for n in by)
-        counted[group] += int(count)
-        flawed[group] += int(count) if traits[kind]["findings"] else 0
+    tally = Tally.of(view, wanted)
+    unsound = tally.having(finding="any")
+    counted, flawed = tally.by(*by), unsound.by(*by)
     groups = [
         dict(zip(by, group, strict=True)) | _figures(counted[group], flawed[group])
         for group in sorted(counted, key=lambda group: [str(value or "") for value in group])
     ]
-    return view.answer(**_figures(counted.total(), flawed.total()), groups=groups)
-
-
-def _figures(count: int, flawed: int) -> Document:
-    return {"count": count, "sound": count - flawed, "with_findings": flawed}
-
-
-def _tallies(view: View, wanted: DecisionFilter, *, by_day: bool) -> Iterator[Any]:
-    """(kind, day, count), from totals but for the blocks that the period or the view cuts."""
-    cut_by_period = (totals.c.earliest < wanted.since) | (totals.c.latest >= wanted.until)
-    blocks = _totals(select(totals.c.block).distinct(), view, wanted)
-    cut = [row.block for row in view.rows(blocks.where(cut_by_period))]
-    summed = select(totals.c.kind, func.min(totals.c.day), func.sum(totals.c["count"]))
-    summed = _totals(summed, view, wanted).where(totals.c.block.not_in(cut))
-    yield from view.rows(summed.group_by(totals.c.kind, *[totals.c.day] * by_day))
-    scanned = select(decisions.c.kind, (decisions.c.ts // DAY).label("day"), func.count())
-    for block in [*cut, view.size // BLOCK_SIZE]:
-        within = _decisions(scanned, view, wanted).where(in_block(block))
-        yield from view.rows(within.group_by(decisions.c.kind, "day"))
+    return view.answer(**_figures(tally.total, unsound.total), groups=groups)
 
 
 def positions_of(
-    view: View, wanted: DecisionFilter, span: range, most: int | None = None
+    view: View,
+    wanted: DecisionFilter,
+    span: range,
+    most: int | None = None,
+    *,
+    backwards: bool = False,
 ) -> Iterator[int]:
     """In order. `most` bounds what is taken from each block. An envelope's hash only narrows."""
-    query = _decisions(select(decisions.c.seq), view, wanted).where(decisions.c.seq >= span.start)
-    first, last = span.start // BLOCK_SIZE, view.size // BLOCK_SIZE
+    span = totals.overlap(span, view.positions)
+    span = span if wanted.after is None else totals.overlap(span, Page(wanted.after).span)
+    rest = f"ORDER BY seq {'DESC' * backwards}"
     if wanted.envelope_hash:
-        tag = envelope_tag(wanted.envelope_hash)
-        query = query.where(decisions.c.envelope_tag == tag)
-        packed = select(tags).where(tags.c.block.between(first, last - 1))
-        rows = view.connection.execute(packed.execution_options(yield_per=16))
-        held = [block for block, tagged in rows if tag.to_bytes(4) in tagged]
-    else:
-        query = query.limit(most)
-        blocks = _totals(select(totals.c.block).distinct(), view, wanted)
-        held = [row.block for row in view.rows(blocks.where(totals.c.block >= first))]
-    for block in [*sorted(held), last]:
-        found = view.rows(query.where(in_block(block)).order_by(decisions.c.seq))
-        yield from (seq for (seq,) in found if seq < span.stop)
+        rest = f"AND envelope_tag = {envelope_tag(wanted.envelope_hash):d} {rest}"
+    elif most:
+        rest += f" LIMIT {most:d}"
+    for block, kinds in _blocks(view, wanted, span, backwards):
+        within = totals.overlap(span, span_of(block))
+        bounds = [within.start, within.stop, wanted.since, wanted.until]
+        rows = execute(view.connection, f"{_POSITIONS} {totals.of_kinds(kinds)} {rest}", bounds)
+        yield from (seq for (seq,) in rows)
+
+
+def _blocks(
+    view: View, wanted: DecisionFilter, span: range, backwards: bool
+) -> Iterator[tuple[int, list[int] | None]]:
+    """Those that may hold such a decision, each with the kinds to look for, unless any will do."""
+    last, order = block_of(view.size), -1 if backwards else 1
+    finished = range(block_of(span.start), min(last, block_of(span.stop - 1) + 1))
+    tagged = _tagged(view, finished, wanted.envelope_hash) if wanted.envelope_hash else finished
+    mask = None if wanted.takes_any_kind else view.once(Kinds).matching(wanted)
+
+    def of_finished() -> Iterator[tuple[int, list[int] | None]]:
+        stored = totals.stored(view.connection, finished, wanted.period, backwards=backwards)
+        for block, days in groupby(stored, lambda total: total.block):
+            if block in tagged and mask is None:
+                yield block, None
+            elif block in tagged and mask is not None:
+                kinds = view.once(Kinds)
+                held = kinds.indices(b"".join(total.kinds for total in days))
+                if len(held := held[mask[held]]):
+                    yield block, kinds.ids[np.unique(held)].tolist()
+
+    def of_last() -> Iterator[tuple[int, list[int] | None]]:
+        if mask is None or mask.any():
+            yield last, None if mask is None else view.once(Kinds).ids[mask].tolist()
+
+    for part in (of_finished, of_last)[::order]:
+        yield from part()
+
+
+def _tagged(view: View, blocks: range, envelope_hash: str) -> set[int]:
+    tag = envelope_tag(envelope_hash)
+    packed = select(tags).where(tags.c.block >= blocks.start, tags.c.block < blocks.stop)
+    rows = view.connection.execute(packed.execution_options(yield_per=16))
+    native = np.frombuffer(tag.to_bytes(4), np.uint32)
+    return {block for block, held in rows if (np.frombuffer(held, np.uint32) == native).any()}
 
 
 def _matches(view: View, page: Page, wanted: DecisionFilter) -> Iterator[tuple[Entry, Document]]:
-    positions = positions_of(view, wanted, range(page.cursor + 1, view.size), page.limit + 1)
+    most = page.limit + 1
+    positions = positions_of(view, wanted, page.span, most, backwards=page.backwards)
     for entry, line in view.store.payload_lines(
-        positions if wanted.envelope_hash else islice(positions, page.limit + 1)
+        positions if wanted.envelope_hash else islice(positions, most)
     ):
         payload = payload_or_stand_in(view.connection, entry.seq, line)
         if wanted.envelope_hash in (None, payload["decision"]["envelope_hash"]):
             yield entry, payload
 
 
-def _decisions(query: Query, view: View, wanted: DecisionFilter) -> Query:
-    return query.where(
-        decisions.c.kind.in_(_kinds(select(kinds.c.id), wanted)),
-        decisions.c.seq + 0 < view.size,  # so that the block, not this, bounds SQLite's scan
-        decisions.c.ts >= wanted.since,
-        decisions.c.ts < wanted.until,
-    )
+def _decided(payload: Document, entry: Entry) -> str:
+    """The time by which it is counted. A host's own `ts` may be in any offset."""
+    ts = parse_instant(payload["decision"]["ts"]) or 0
+    return format_instant(ts) if ts > 0 else entry.recorded_utc
 
 
-def _totals(query: Query, view: View, wanted: DecisionFilter) -> Query:
-    return query.where(
-        totals.c.kind.in_(_kinds(select(kinds.c.id), wanted)),
-        totals.c.block < view.size // BLOCK_SIZE,
-        totals.c.latest >= wanted.since,
-        totals.c.earliest < wanted.until,
-    )
-
-
-def _kinds(query: Query, wanted: DecisionFilter) -> Query:
-    either = {
-        "actor": [kinds.c.actor],
-        "passport": [kinds.c.passport_id, kinds.c.passport_sha256],
-        "policy": [kinds.c.policy, kinds.c.policy_sha256],
-        "rule_id": [kinds.c.rule_id],
-        "action": [kinds.c.action],
-        "replay": [kinds.c.replay],
-    }
-    for name, columns in either.items():
-        if (value := getattr(wanted, name)) is not None:
-            query = query.where(or_(*[column == value for column in columns]))
-    if wanted.host is not None:
-        query = query.where(kinds.c.actor.in_(select(actors.c.id).filter_by(name=wanted.host)))
-    if wanted.finding == "any":
-        return query.where(kinds.c.findings != "")
-    if wanted.finding is not None:
-        codes = " " + kinds.c.findings + " "
-        return query.where(codes.contains(f" {wanted.finding} ", autoescape=True))
-    return query
+def _figures(count: int, flawed: int) -> Document:
+    return {"count": count, "sound": count - flawed, "with_findings": flawed}

@@ -1,46 +1,28 @@
 """Projecting decisions, which outnumber all other events by thousands to one.
 
-A decision costs one narrow row, and a retry key if it began a request. Positions fall into blocks,
-and a finished block is totalled once, so that no query reads every row.
+A decision costs one narrow row, and a retry key if it began a request.
 """
 
-import struct
 from collections.abc import Collection, Sequence
 from hashlib import sha256
-from itertools import chain
 from typing import Any
 
 import orjson
-from sqlalchemy import (
-    ColumnElement,
-    Connection,
-    bindparam,
-    delete,
-    func,
-    insert,
-    literal,
-    select,
-    update,
-)
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
 from medledger.ledger.database import execute, insert_rows
 from medledger.ledger.events import Run
 from medledger.ledger.store import FAR
-from medledger.projections import tables
+from medledger.projections import tables, totals
 from medledger.projections.retries import RetryKeys, body_key, retry_key
+from medledger.projections.totals import block_of, span_of
 from medledger.schemas.canonical import Document
 from medledger.standards.decision import envelope_tag
-from medledger.standards.instants import DAY, parse_instant
+from medledger.standards.instants import parse_instant
 from medledger.standards.moulds import Castings
-
-BLOCK_SIZE = 16_384
 
 _KINDS_REMEMBERED = 50_000
 _KIND = select(tables.decision_kinds.c.id).filter_by(digest=bindparam("digest"))
-
-
-def in_block(block: int) -> ColumnElement[bool]:
-    return tables.decisions.c.seq.between(block * BLOCK_SIZE, (block + 1) * BLOCK_SIZE - 1)
 
 
 class DecisionProjector:
@@ -88,24 +70,18 @@ class DecisionProjector:
         insert_rows(self._connection, tables.decisions, self._rows)
         self._rows = []
         self.retries.flush()
-        for block in range(span.start // BLOCK_SIZE, span.stop // BLOCK_SIZE):
-            self._total(block)
-            self._pack_tags(block)
-            self.retries.index_below((block + 1) * BLOCK_SIZE)
+        for block in range(block_of(span.start), block_of(span.stop)):
+            totals.finish(self._connection, block)
+            self.retries.index_below(span_of(block).stop)
 
-    def rewrite(self, stand_ins: Sequence[tuple[int, str, Document]], size: int) -> None:
+    def rewrite(self, stand_ins: Sequence[tuple[int, str, Document]], log: range) -> None:
         """Make the rows of erased decisions what a rebuild would. All rows must be flushed."""
         row, run, touched = tables.decisions.c, self._connection.execute, set()
         for seq, actor, kept in stand_ins:
             touched.add(run(select(row.kind).filter_by(seq=seq)).scalar_one())
             # An id that no other kind has, until the kinds are named anew below.
-            touched.add(kind := self._kind_of(actor, kept, FAR + seq - size))
+            touched.add(kind := self._kind_of(actor, kept, FAR + seq - log.stop))
             run(update(tables.decisions).filter_by(seq=seq).values(kind=kind, envelope_tag=0))
-        for block in {seq // BLOCK_SIZE for seq, _, _ in stand_ins} - {size // BLOCK_SIZE}:
-            for table in tables.decision_totals, tables.envelope_tags:
-                run(delete(table).filter_by(block=block))
-            self._total(block)
-            self._pack_tags(block)
         firsts = select(row.kind, func.min(row.seq)).where(row.kind.in_(touched)).group_by(row.kind)
         first_of: dict[int, int] = dict(run(firsts).all())
         run(
@@ -120,8 +96,9 @@ class DecisionProjector:
             *((f - FAR, f) for f in moved.values()),
         ]:
             run(update(tables.decision_kinds).filter_by(id=old).values(id=new))
-            for table in tables.decisions, tables.decision_totals:
-                run(update(table).filter_by(kind=old).values(kind=new))
+            run(update(tables.decisions).filter_by(kind=old).values(kind=new))
+        finished = range(block_of(log.start), block_of(log.stop))
+        totals.finish_again(self._connection, finished, touched)
         self._kinds.clear()
 
     def _apply_castings(self, run: Run, castings: Castings) -> None:
@@ -140,6 +117,7 @@ class DecisionProjector:
 
     def _kind_of(self, actor: str, payload: Document, seq: int) -> int:
         decision, replay, findings = payload["decision"], payload["replay"], payload["findings"]
+        paths = decision.get("unresolved")
         kind = (
             actor,
             decision["passport_id"],
@@ -152,6 +130,7 @@ class DecisionProjector:
             decision["effective_action"],
             decision["mode"],
             replay["outcome"],
+            orjson.dumps(sorted(set(paths))).decode() if paths else None,
             "position" in payload,
             " ".join([found["code"] for found in findings]) if findings else "",
         )
@@ -168,21 +147,3 @@ class DecisionProjector:
             self._kinds.clear()
         self._kinds[kind] = kind_id
         return int(kind_id)
-
-    def _total(self, block: int) -> None:
-        row = tables.decisions.c
-        day = (row.ts // DAY).label("day")
-        totals = (
-            select(literal(block), row.kind, day, func.count(), func.min(row.ts), func.max(row.ts))
-            .where(in_block(block))
-            .group_by(row.kind, "day")
-        )
-        names = tables.decision_totals.columns.keys()
-        self._connection.execute(insert(tables.decision_totals).from_select(names, totals))
-
-    def _pack_tags(self, block: int) -> None:
-        """In place of an index of hashes, which would dirty a page for each decision."""
-        held = "SELECT envelope_tag FROM decisions WHERE seq >= ? AND seq < ? ORDER BY seq"
-        rows = execute(self._connection, held, [block * BLOCK_SIZE, (block + 1) * BLOCK_SIZE])
-        packed = struct.pack(f">{len(rows)}I", *chain.from_iterable(rows))
-        insert_rows(self._connection, tables.envelope_tags, [(block, packed)])

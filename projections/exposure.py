@@ -1,21 +1,20 @@
 """Who relied on a passport, a result or an issuer's key, and how often once it was withdrawn."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-
-from sqlalchemy import select
+from collections.abc import Callable, Iterator, Sequence
 
 from medledger.projections import access, heldout
-from medledger.projections.decision_queries import DecisionFilter, count_decisions
 from medledger.projections.evaluations import find_result
 from medledger.projections.facts import latest
+from medledger.projections.kinds import DecisionFilter
 from medledger.projections.passport_evidence import resting_on
 from medledger.projections.passports import Standing, changes_of, require_passport, standings
-from medledger.projections.tables import decision_kinds, passports
+from medledger.projections.tables import passports
+from medledger.projections.tally import Tally
 from medledger.projections.view import View
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import NotFoundError
-from medledger.standards.instants import NEVER
+from medledger.standards.instants import NEVER, format_instant
 from medledger.standards.passport import withdrawals
 
 _FIGURES = ("decisions", "after_withdrawal", "by_id_only")
@@ -53,25 +52,21 @@ def exposure(
     One that names no digest, and whose id could not be resolved, may have been on any passport
     with that id. It is counted apart, as `by_id_only`.
     """
-    kinds = select(decision_kinds.c.passport_id, decision_kinds.c.passport_sha256).distinct()
-    used = view.rows(kinds.where(decision_kinds.c.id < view.size))
-    digests, ids = {row[1] for row in used}, {row[0] for row in used if row[1] is None}
     hosts: dict[str, Document] = defaultdict(lambda: dict.fromkeys(_FIGURES, 0) | {"days": set()})
 
-    def add(figure: str, wanted: DecisionFilter, sha256: str | None) -> None:
-        for group in count_decisions(view, wanted, ["host", "day", "passport_sha256"])["groups"]:
-            if group["passport_sha256"] == sha256:
-                hosts[group["host"]][figure] += group["count"]
-                hosts[group["host"]]["days"].add(group["day"])
+    def add(figure: str, tally: Tally) -> None:
+        for (host, day), count in tally.by("host", "day").items():
+            hosts[host][figure] += count
+            hosts[host]["days"].add(day)
 
-    for one in (one for one in relied_on if one.sha256 in digests):
-        add("decisions", DecisionFilter(passport=one.sha256), one.sha256)
-        own = withdrawals(changes_of(view.connection, one.seq, view.size), one.expiry)
-        for span in withdrawn(one) if withdrawn else own:
-            during = DecisionFilter(passport=one.sha256, since=span.start, until=span.stop)
-            add("after_withdrawal", during, one.sha256)
-    for passport_id in {one.passport_id for one in relied_on} & ids:
-        add("by_id_only", DecisionFilter(passport=passport_id), None)
+    whole = Tally.of(view, DecisionFilter())
+    used = whole.where(whole.kinds.among("passport_sha256", (one.sha256 for one in relied_on)))
+    add("decisions", used)
+    named = whole.kinds.among("passport_id", (one.passport_id for one in relied_on))
+    add("by_id_only", whole.where(named & whole.kinds.among("passport_sha256", [None])))
+    periods = list(_while_withdrawn(view, used, relied_on, withdrawn))
+    for period in periods:
+        hosts[period["host"]]["after_withdrawal"] += period["decisions"]
     listed = [
         {"host": name, **{figure: host[figure] for figure in _FIGURES}}
         | {"first_day": min(host["days"]), "last_day": max(host["days"])}
@@ -80,8 +75,29 @@ def exposure(
     return view.answer(
         **{figure: sum(host[figure] for host in listed) for figure in _FIGURES},
         hosts=listed,
+        withdrawals=periods,
         passports=[one.describe(view.time) for one in relied_on],
     )
+
+
+def _while_withdrawn(
+    view: View,
+    used: Tally,
+    relied_on: Sequence[Standing],
+    withdrawn: Callable[[Standing], list[range]] | None,
+) -> Iterator[Document]:
+    last_days = dict(sorted(used.by("passport_sha256", "day")))
+    for one in (one for one in relied_on if one.sha256 in last_days):
+        own = withdrawals(changes_of(view.connection, one.seq, view.size), one.expiry)
+        for span in withdrawn(one) if withdrawn else own:
+            since = format_instant(span.start)
+            if since[:10] <= last_days[one.sha256]:
+                tally = Tally.of(view, DecisionFilter(since=span.start, until=span.stop))
+                during = tally.where(tally.kinds.among("passport_sha256", [one.sha256]))
+                until = None if span.stop == NEVER else format_instant(span.stop)
+                period = {"passport_sha256": one.sha256, "since_utc": since, "until_utc": until}
+                for (host,), count in sorted(during.by("host").items()):
+                    yield period | {"host": host, "decisions": count}
 
 
 def _resting_on(view: View, kind: str, name: str) -> list[Standing]:

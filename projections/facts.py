@@ -25,6 +25,7 @@ ABOUT = {
     "erasure.approved": "request",
     "attachment.erased": "request",
     **dict.fromkeys([*FROM_FILES, "qualification.checked", "qualification.reviewed"], "sha256"),
+    "finding.acknowledged": "code",
     "passport.bound": "sha256",
     "qualifier.registered": "public_key",
 }

@@ -98,10 +98,9 @@ def find_fork(connection: Connection, host: str, chain: str, head: str) -> int |
     return seq
 
 
-def chains(connection: Connection, size: int, host: str | None = None) -> list[Chain]:
+def chains(connection: Connection, size: int) -> list[Chain]:
     """A chain is `open`, `closed`, or `silent` from when it was missed until it is heard again."""
     begun = select(marks).where(marks.c.mark == "begun", marks.c.seq < size)
-    begun = begun if host is None else begun.filter_by(host=host)
     each = begun.subquery()
     of_chain = (runs.c.host == each.c.host) & (runs.c.chain == each.c.chain) & (runs.c.seq < size)
     last = (
@@ -112,24 +111,29 @@ def chains(connection: Connection, size: int, host: str | None = None) -> list[C
     query = query.join(events, events.c.seq == newest.c.seq).order_by(each.c.seq)
     told = select(marks).where(marks.c.mark != "begun", marks.c.seq < size).order_by(marks.c.seq)
     marked: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
-    for row in connection.execute(told if host is None else told.filter_by(host=host)):
+    for row in connection.execute(told):
         marked[row.host, row.chain][row.mark] = row
     return [_chain(row, marked[row.host, row.chain]) for row in connection.execute(query)]
 
 
 def list_hosts(view: View, page: Page) -> Document:
+    own = defaultdict(list)
+    for chain in chains(view.connection, view.size):
+        own[chain.host].append(chain)
+    changes = select(host_keys).where(host_keys.c.seq < view.size).order_by(host_keys.c.seq)
+    keys = {row.host: row.public_key_b64 for row in view.rows(changes)}
+
     def describe(row: Any) -> Document:
-        keys = select(host_keys).filter_by(host=row.id).where(host_keys.c.seq < view.size)
-        key = view.rows(keys.order_by(host_keys.c.seq.desc()).limit(1))[0].public_key_b64
         return {
             "seq": row.seq,
             "name": row.name,
-            "public_key_b64": key,
-            "retired": key is None,
+            "public_key_b64": keys[row.id],
+            "retired": keys[row.id] is None,
+            "state": "retired" if keys[row.id] is None else _state_of(own[row.id]),
             "chains": [
                 {"chain": c.chain, "state": c.state, "lines": c.lines}
                 | {"last_heard_utc": format_instant(c.last_heard)}
-                for c in chains(view.connection, view.size, row.id)
+                for c in own[row.id]
             ],
         }
 
@@ -140,6 +144,13 @@ def list_hosts(view: View, page: Page) -> Document:
         first, actors, actors.c.id == first.c.host
     )
     return view.page_of("hosts", view.page_rows(query, first.c.seq, page), page, describe)
+
+
+def _state_of(own: list[Chain]) -> str:
+    """A replica that fell silent beside live ones is a finding, and not the host's silence."""
+    if any(chain.state == "open" for chain in own):
+        return "reporting"
+    return max(own, key=lambda chain: chain.last_heard).state if own else "registered"
 
 
 def _chain(run: Any, marked: dict[str, Any]) -> Chain:

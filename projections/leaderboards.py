@@ -120,6 +120,14 @@ def leaderboards(view: View, page: Page, wanted: BoardFilter) -> Document:
     return {"leaderboards": boards.of_tasks([row["task"] for row in answer.pop("tasks")]), **answer}
 
 
+def subjects(view: View) -> tuple[list[str], list[str]]:
+    """The tasks that have a result, in the order of their first, and the classes of those."""
+    named = select(evaluations.c.task).where(evaluations.c.seq < view.size).group_by("task")
+    tasks = [row.task for row in view.rows(named.order_by(func.min(evaluations.c.seq)))]
+    known = governance.tasks(view)
+    return tasks, list(dict.fromkeys(known[t]["modality_class"] for t in tasks if t in known))
+
+
 def class_leaderboards(view: View, wanted: BoardFilter) -> Document:
     boards = Boards(view, wanted)
     classes = dict.fromkeys(task["modality_class"] for task in boards.tasks.values())

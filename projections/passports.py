@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, case, select, tuple_
+from sqlalchemy import ColumnElement, Connection, case, func, select, tuple_
 
 from medledger.ledger.proofs.keyring import count_recoveries
 from medledger.projections.documents import document
@@ -147,16 +147,54 @@ def list_passports(view: View, page: Page, wanted: PassportFilter) -> Document:
     return view.page_of("passports", found, page, lambda row: Standing(*row).describe(view.time))
 
 
-def expiring(view: View, page: Page, within: int) -> Document:
+def count_by_status(view: View) -> dict[str, int]:
+    each = select(_status_at(view.time).label("status")).join_from(
+        passports, changes, newest_row(changes, passports.c.seq, view.size)
+    )
+    status = each.subquery().c.status
+    counted = dict(view.rows(select(status, func.count()).group_by(status)))
+    return {one.value: counted.get(one.value, 0) for one in Status}
+
+
+def expiry_dates(view: View, within: range) -> list[Instant]:
+    """Of live passports."""
+    query = select(passports.c.expiry).join_from(
+        passports, changes, newest_row(changes, passports.c.seq, view.size)
+    )
+    wanted = passports.c.expiry >= within.start, passports.c.expiry < within.stop
+    return [row.expiry for row in view.rows(query.where(_status_at(view.time).in_(LIVE), *wanted))]
+
+
+def expiring(view: View, page: Page, within: int, since: Instant = 0) -> Document:
     """Live passports whose date comes within a span, the soonest first."""
     order = passports.c.expiry, passports.c.seq
     query = _standings(view.size).where(
-        _status_at(view.time).in_(LIVE), passports.c.expiry <= view.time + within
+        _status_at(view.time).in_(LIVE), passports.c.expiry.between(since, view.time + within)
     )
     for last in view.rows(select(*order).filter_by(seq=page.cursor)):
         query = query.where(tuple_(*order) > tuple(last))
     found = _fetch(view.connection, query.order_by(*order).limit(page.limit + 1))
     return view.page_of("passports", found, page, lambda standing: standing.describe(view.time))
+
+
+def list_changes(view: View, page: Page, span: range) -> Document:
+    """What the entries of a span did to passports. The cursor counts them."""
+    query = (
+        select(changes, actors.c.name, passports.c.sha256, passports.c.passport_id)
+        .join_from(changes, events, events.c.seq == changes.c.seq)
+        .join(actors, actors.c.id == events.c.actor)
+        .join(passports, passports.c.seq == changes.c.passport)
+        .where(changes.c.seq >= span.start, changes.c.seq < min(span.stop, view.size))
+        .order_by(changes.c.seq, changes.c.passport)
+    )
+    start = max(page.cursor, 0)
+    rows = view.rows(query.offset(start).limit(page.limit + 1))
+    found = [
+        _describe_change(row) | {"sha256": row.sha256, "passport_id": row.passport_id}
+        for row in rows[: page.limit]
+    ]
+    following = start + page.limit if len(rows) > page.limit else None
+    return view.answer(changes=found, next_cursor=following)
 
 
 def _standings(size: int) -> Query:

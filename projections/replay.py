@@ -12,7 +12,7 @@ from medledger.schemas.refusals import DamagedError
 from medledger.schemas.tool_events import FROM_FILES
 
 # Those whose payloads name positions.
-_POINTING = ("erasure.", "payload.", "attachment.", "hold.", *FROM_FILES)
+_POINTING = ("erasure.", "payload.", "attachment.", "hold.", "finding.", *FROM_FILES)
 
 
 def replay(store: Store) -> Iterator[list[Run]]:

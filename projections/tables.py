@@ -280,7 +280,7 @@ findings = Table("findings", PROJECTIONS, position_key("seq"), _required("found"
 # Decisions that agree on all of these are of one kind, named by the position of the first.
 KIND_TEXTS = (
     *("passport_id", "passport_sha256", "policy", "policy_version", "policy_sha256"),
-    *("rule_id", "action", "effective_action", "mode", "replay"),
+    *("rule_id", "action", "effective_action", "mode", "replay", "unresolved"),
 )
 decision_kinds = Table(
     "decision_kinds",
@@ -317,16 +317,16 @@ envelope_tags = Table(
     "envelope_tags", PROJECTIONS, position_key("block"), _required("tags", LargeBinary)
 )
 
-# The totals of each finished block of positions.
+# The totals of each finished block of positions (totals.py).
 decision_totals = Table(
     "decision_totals",
     PROJECTIONS,
     Column("block", BigInteger, primary_key=True),
-    Column("kind", BigInteger, primary_key=True),
     Column("day", BigInteger, primary_key=True),
-    _required("count", Integer),
     _required("earliest", BigInteger),
     _required("latest", BigInteger),
+    _required("kinds", LargeBinary),
+    _required("counts", LargeBinary),
 )
 
 retries = Table(

@@ -5,14 +5,12 @@ from collections.abc import Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, func, insert, select, update
 
 from medledger.ledger.events import Event
-from medledger.ledger.proofs.entry import Entry
 from medledger.ledger.proofs.note import Checkpoint
-from medledger.projections.access import actor_names
-from medledger.projections.tables import actors, anchors, assessments, decisions, events, findings
-from medledger.projections.view import Page, View, newest_row
+from medledger.projections.tables import anchors, events, findings
+from medledger.projections.view import Page, View
 from medledger.schemas.canonical import Document
 from medledger.schemas.events import EVENTS
 from medledger.standards.findings import Finding
@@ -90,45 +88,38 @@ def backlog(connection: Connection, size: int, authority: str) -> Backlog:
 
 
 def list_anchors(view: View, page: Page) -> Document:
-    def describe(row: Any) -> Document:
-        shown = {name: getattr(row, name) for name in ("seq", "authority", "self_issued", "size")}
-        return shown | {"time_utc": format_instant(row.time)}
-
     found = view.page_rows(select(anchors), anchors.c.seq, page)
-    return view.page_of("anchors", found, page, describe)
+    return view.page_of("anchors", found, page, _describe_anchor)
 
 
-def list_findings(view: View, page: Page) -> Document:
-    """Every entry with a finding, but for decisions, which have their own queries."""
+def newest_anchors(view: View) -> list[Document]:
+    """Each authority's last, the newest first."""
+    lasts = select(func.max(anchors.c.seq)).where(anchors.c.seq < view.size).group_by("authority")
+    query = select(anchors).where(anchors.c.seq.in_(lasts)).order_by(anchors.c.seq.desc())
+    return list(map(_describe_anchor, view.rows(query)))
 
-    def describe(row: Any) -> Document:
-        about = {"seq": row.seq, "type": row.type, "actor_name": row.name}
-        # Weights that are published later can explain a result.
-        newest = select(assessments.c.assessment).where(newest_row(assessments, row.seq, view.size))
-        now = view.connection.scalar(newest) if row.type == "evaluation.recorded" else None
-        is_sound = now is not None and now["index"] is not None and not now["findings"]
-        found = [one | {"resolved": is_sound} for one in row.found]
-        return about | {"recorded_utc": format_instant(row.recorded), "findings": found}
 
-    query = (
-        select(findings, events.c.type, events.c.recorded, actors.c.name)
-        .join_from(findings, events, events.c.seq == findings.c.seq)
-        .join(actors, actors.c.id == events.c.actor)
+def first_anchor_over(view: View, seq: int) -> Document | None:
+    """Of the entry's own log: an independent one, if there is any."""
+    zeros = [zero for zero, _ in view.store.logs()]
+    zero = max(one for one in zeros if one <= seq)
+    covering = select(anchors).where(anchors.c.seq > seq, anchors.c.size > seq - zero)
+    covering = covering.where(
+        anchors.c.seq < min([view.size, *(one for one in zeros if one > seq)])
     )
-    return view.page_of("entries", view.page_rows(query, findings.c.seq, page), page, describe)
+    for query in covering.where(~anchors.c.self_issued), covering:
+        for row in view.rows(query.order_by(anchors.c.seq).limit(1)):
+            return _describe_anchor(row)
+    return None
 
 
-def list_entries(view: View, page: Page, event_type: str | None) -> Document:
-    if event_type is None:
-        positions = list(range(max(page.cursor + 1, view.store.start), view.size)[: page.limit + 1])
-    else:
-        typed = select(events.c.seq).filter_by(type=event_type)
-        query = select(decisions.c.seq) if event_type == "decision.recorded" else typed
-        positions = [row.seq for row in view.page_rows(query, query.selected_columns.seq, page)]
-    names = actor_names(view.connection)
+def count_events(view: View, span: range) -> dict[str, int]:
+    """By type. Decisions have counts of their own."""
+    within = events.c.seq >= span.start, events.c.seq < min(span.stop, view.size)
+    query = select(events.c.type, func.count()).where(*within).group_by(events.c.type)
+    return dict(sorted(view.rows(query)))
 
-    def describe(entry: Entry) -> Document:
-        return {**entry._asdict(), "actor_name": names.get(entry.actor)}
 
-    found = [entry for entry, _ in view.store.payload_lines(positions)]
-    return view.page_of("entries", found, page, describe)
+def _describe_anchor(row: Any) -> Document:
+    shown = {name: getattr(row, name) for name in ("seq", "authority", "self_issued", "size")}
+    return shown | {"time_utc": format_instant(row.time)}

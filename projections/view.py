@@ -2,8 +2,8 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self, TypeAlias, TypeVar
 
 from sqlalchemy import Column, ColumnElement, Connection, Executable, Select, Table, func, select
@@ -20,13 +20,21 @@ Query: TypeAlias = Select[*tuple[Any, ...]]
 
 @dataclass(frozen=True)
 class Page:
-    """Up to `limit` items that follow the one that `cursor` names."""
+    """Up to `limit` items that follow the one that `cursor` names. Few lists can go `backwards`."""
 
     cursor: int = -FAR
     limit: int = 100
+    backwards: bool = False
+
+    @property
+    def span(self) -> range:
+        if self.backwards and self.cursor != -FAR:
+            return range(-FAR, self.cursor)
+        return range(self.cursor + 1, FAR)
 
 
 EVERYTHING = Page(limit=2**31 - 2)
+STREAMED = Page(limit=5000)
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,7 @@ class View:
     store: Store
     size: int
     time: Instant
+    _made: dict[Hashable, Any] = field(default_factory=dict, compare=False)
 
     @classmethod
     def open(cls, store: Store, as_of: str | None, now: Instant, field: str = "as_of") -> Self:
@@ -57,12 +66,25 @@ class View:
     def connection(self) -> Connection:
         return self.store.connection
 
+    @property
+    def positions(self) -> range:
+        return range(self.store.start, self.size)
+
+    def once(self, make: Callable[..., T], *arguments: Hashable) -> T:
+        """`make(view, *arguments)`, shared by all the questions that are put to this view."""
+        if (key := (make, arguments)) not in self._made:
+            self._made[key] = make(self, *arguments)
+        made: T = self._made[key]
+        return made
+
     def rows(self, query: Executable) -> Sequence[Any]:
         return self.store.connection.execute(query).all()
 
     def page_rows(self, query: Query, seq: ColumnElement[int], page: Page) -> Sequence[Any]:
-        within = query.where(seq > page.cursor, seq < self.size)
-        return self.rows(within.order_by(seq).limit(page.limit + 1))
+        within = query.where(seq >= page.span.start, seq < min(page.span.stop, self.size))
+        return self.rows(
+            within.order_by(seq.desc() if page.backwards else seq).limit(page.limit + 1)
+        )
 
     def answer(self, **members: Any) -> Document:
         """Every answer says which position and time it reflects."""

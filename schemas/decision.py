@@ -60,6 +60,8 @@ DECISION_GROUNDS = {
     "signature_valid": or_null(FLAG),
 }
 
+BACKTEST_SCOPE = dict.fromkeys(["host", "passport", "policy", "since", "until"], LABEL)
+
 DECISION_SUBMISSION = Schema(
     "Decision submission",
     closed_object(

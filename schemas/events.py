@@ -2,7 +2,7 @@
 
 from medledger.schemas import erasure, governance
 from medledger.schemas.canonical import Document
-from medledger.schemas.decision import DECISION, REPLAY_OUTCOMES
+from medledger.schemas.decision import BACKTEST_SCOPE, DECISION, REPLAY_OUTCOMES
 from medledger.schemas.evaluation import RESULT_RECORD
 from medledger.schemas.hosts import CHAIN_ID, LINES, POSITION
 from medledger.schemas.passport import PASSPORT
@@ -69,6 +69,7 @@ _KEPT = OBJECT | {
     },
     "dependentRequired": {"position": ["entry_hash", "prev_hash"]},
 }
+_SCOPE = {**BACKTEST_SCOPE, "actor": _ID}
 _KEY_ENDING = _with(governance.KEY_ENDING, {"from_utc": DATE_TIME})
 
 _PAYLOADS = {
@@ -184,6 +185,14 @@ _PAYLOADS = {
     "attachment.read": closed_object({"spans": erasure.SPANS}),
     "hold.placed": erasure.HOLD.shape,
     "hold.released": erasure.RELEASE.shape,
+    "finding.acknowledged": closed_object(
+        governance.ACKNOWLEDGEMENT.shape["properties"], {"host": _ID}
+    ),
+    "backtest.requested": closed_object(
+        {"sha256": SHA256, "policy": OBJECT, "scope": closed_object({}, _SCOPE)}
+    ),
+    "webhook.added": closed_object({"name": NAME, "host": FILLED}),
+    "webhook.removed": closed_object({"name": NAME}),
     "log.exported": closed_object({"attachments": FLAG}, {"scope": OBJECT}),
     "anchor.recorded": closed_object(
         {

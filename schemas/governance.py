@@ -1,5 +1,6 @@
 """What the standard's keepers state: versions, interests, tasks and held-out generations."""
 
+from medledger.schemas.erasure import SEQ
 from medledger.schemas.shapes import (
     DATE_TIME,
     FILLED,
@@ -107,6 +108,9 @@ HELDOUT_RESULT = Schema(
 
 WITHDRAWAL = Schema(
     "A word on a result or a passport", closed_object({"sha256": SHA256, "reason": REASON})
+)
+ACKNOWLEDGEMENT = Schema(
+    "Acknowledgement of a finding", closed_object({"target": SEQ, "code": NAME, "reason": REASON})
 )
 KEY_ENDING = Schema(
     "End of an issuer's key",

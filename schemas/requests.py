@@ -1,5 +1,6 @@
 """The bodies of commands that are not themselves evidence."""
 
+from medledger.schemas.decision import BACKTEST_SCOPE
 from medledger.schemas.events import ROLES
 from medledger.schemas.limits import MAX_BATCH
 from medledger.schemas.shapes import (
@@ -8,6 +9,7 @@ from medledger.schemas.shapes import (
     FLAG,
     NAME,
     NATURAL,
+    OBJECT,
     REASON,
     TEXT,
     closed_object,
@@ -48,6 +50,14 @@ EXPORT = Schema(
         },
     ),
 )
+BACKTEST = Schema(
+    "Backtest", closed_object({"policy": OBJECT}, {"scope": closed_object({}, BACKTEST_SCOPE)})
+)
+_WEBHOOK_NAME = TEXT | {"pattern": "^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"}
+WEBHOOK = Schema(
+    "Webhook", closed_object({"name": _WEBHOOK_NAME, "url": FILLED | {"maxLength": 2000}})
+)
+WEBHOOK_REMOVAL = Schema("Removal of a webhook", closed_object({"name": _WEBHOOK_NAME}))
 ANCHOR_JOB = Schema("Anchor job", closed_object({}, {"force": FLAG}))
 EXPIRY_JOB = Schema("Expiry job", closed_object({}, {"dry_run": FLAG}))
 REBUILD_JOB = Schema("Rebuild job", closed_object({}, {"check": FLAG}))

@@ -59,6 +59,7 @@ class Service:
         # Requests that wait on a slow authority must not use up the threads that appends need.
         self.anchoring_slots = threading.Semaphore(4)
         self.has_written = False
+        self.backtests: dict[tuple[int, ...], Document] = {}  # the latest results
         self._preparer = ThreadPoolExecutor(1, "preparer")
         self._reader = ThreadPoolExecutor(1, "reader")
 
@@ -122,7 +123,9 @@ class Service:
         )
 
     def authenticate(self, secret: str) -> Caller:
-        digest = token_sha256(secret)
+        return self.holder_of(token_sha256(secret))
+
+    def holder_of(self, digest: str) -> Caller:
         with self.database.read() as connection:
             token = require_live(access.find_token(connection, digest), self.clock.now())
         return Caller(token.name, token.role, token.actor, digest)

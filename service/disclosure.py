@@ -8,9 +8,13 @@ from sqlalchemy import select, union
 
 from medledger.ledger.proofs.receipt import Receipt
 from medledger.projections import tables
-from medledger.projections.decision_queries import DecisionFilter, positions_of
+from medledger.projections.decision_queries import positions_of
+from medledger.projections.entries import recorded_within
+from medledger.projections.kinds import DecisionFilter
 from medledger.projections.passports import require_passport
-from medledger.projections.view import Page, Query, View, size_at
+from medledger.projections.timeline import first_anchor_over
+from medledger.projections.totals import overlap
+from medledger.projections.view import Page, Query, View
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError, NotFoundError
 from medledger.standards.instants import require_instant
@@ -21,15 +25,12 @@ def receipts(view: View, page: Page, scope: Document) -> Document:
     named = scope.keys() & {"passport", "model", "host"}
     if len(named) > 1 or not scope:
         raise InvalidError("name one passport, model or host, or a period, or both")
-    since, until = (
-        size_at(view.store, require_instant(scope[name], name) - 1) if name in scope else default
-        for name, default in (("since", view.store.start), ("until", view.size))
-    )
-    span = range(max(since, page.cursor + 1), min(until, view.size))
+    period = (require_instant(scope[n], n) if n in scope else None for n in ("since", "until"))
+    span = overlap(page.span, recorded_within(view, *period))
     found = list(islice(_about(view, scope, span) if named else span, page.limit + 1))
     anchors: dict[int, Document] = {}
     return view.page_of(
-        "receipts", found, page, lambda seq: {"seq": seq, "receipt": _dated(view, seq, anchors)}
+        "receipts", found, page, lambda seq: {"seq": seq, "receipt": dated(view, seq, anchors)}
     )
 
 
@@ -96,17 +97,12 @@ def _of_model(view: View, model_id: str) -> list[Query]:
     ]
 
 
-def _dated(view: View, seq: int, payloads: dict[int, Document]) -> Receipt:
-    """Under the first anchor that covers it: an independent one, if there is any."""
-    zeros = [zero for zero, _ in view.store.logs()]
-    zero = max(one for one in zeros if one <= seq)
-    anchors = tables.anchors.c
-    covering = select(anchors.seq).where(anchors.seq > seq, anchors.size > seq - zero)
-    covering = covering.where(anchors.seq < min([view.size, *(one for one in zeros if one > seq)]))
-    for query in covering.where(~anchors.self_issued), covering:
-        for (at,) in view.rows(query.order_by(anchors.seq).limit(1)):
-            anchor = payloads.get(at) or payloads.setdefault(at, view.store.payload(at))
-            receipt = view.store.receipt(seq, anchor["checkpoint"])
-            receipt["anchor"] = anchor["reply_b64"]
-            return receipt
-    return view.store.receipt(seq)
+def dated(view: View, seq: int, payloads: dict[int, Document]) -> Receipt:
+    """Under the anchor that dates it. `payloads` keeps those of anchors from call to call."""
+    if (first := first_anchor_over(view, seq)) is None:
+        return view.store.receipt(seq)
+    at = first["seq"]
+    anchor = payloads.get(at) or payloads.setdefault(at, view.store.payload(at))
+    receipt = view.store.receipt(seq, anchor["checkpoint"])
+    receipt["anchor"] = anchor["reply_b64"]
+    return receipt

@@ -113,7 +113,7 @@ def _erase_payloads(writer: Writer, request: int, spans: Sequence[range]) -> Non
             store.erase(table, span)
     writer.state.flush()
     if of_decisions := [one for one in stand_ins if "decision" in one[2]]:
-        writer.state.decisions.rewrite(of_decisions, turn.size)
+        writer.state.decisions.rewrite(of_decisions, range(store.start, turn.size))
     if len(of_decisions) < len(stand_ins):
         project_evidence_anew(turn)
 

@@ -12,6 +12,7 @@ from medledger.projections.admission.present import Present
 from medledger.projections.admission.table import ADMISSIONS
 from medledger.schemas import requests
 from medledger.schemas.canonical import Document, canonical_json, digest_of
+from medledger.schemas.refusals import NotFoundError
 from medledger.service.callers import Caller
 from medledger.service.core import Service
 from medledger.service.writer import Recorded, Work, Writer
@@ -46,6 +47,22 @@ def state_of(event_type: str, sha256: str, body: Any) -> Work:
     """A word on one result or passport, with its reason."""
     requests.REASONED.check(body)
     return state(event_type, body | {"sha256": sha256})
+
+
+def acknowledge(body: Any) -> Work:
+    """Of a finding that the entry really has, so that none is acknowledged ahead of time."""
+    acknowledgement = state("finding.acknowledged", body)
+    target, code = int(body["target"]), body["code"]
+
+    def work(writer: Writer) -> Recorded:
+        if writer.turn.store.start <= target < writer.turn.size:
+            (payload,) = writer.payloads(range(target, target + 1))
+            found = payload.get("findings", []) + timeline.findings_of(writer.connection, target)
+            if all(one["code"] != code for one in found):
+                raise NotFoundError(f"entry {target} has no finding {code}", field="code")
+        return acknowledgement(writer)
+
+    return work
 
 
 def end_ground(

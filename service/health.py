@@ -11,6 +11,7 @@ from medledger.projections import passports, timeline
 from medledger.projections.timeline import Backlog
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import HaltedError
+from medledger.service import webhooks
 from medledger.service.core import Service
 from medledger.service.scrub import last_scrub
 from medledger.standards.instants import SECOND, Instant, format_instant, format_span
@@ -34,6 +35,8 @@ def health(service: Service) -> Document:
         problems += [f"appends are held: {objection}"] if objection else []
         problems += [f"damage: {found}" for found in list(scrubbed.get("damage", {}).values())[:20]]
         problems += [f"{a['name']}: {a['error']}" for a in authorities + witnesses if a["error"]]
+        hooks = webhooks.listed(store.connection)
+        problems += [f"the webhook {hook['name']} is failing" for hook in hooks if hook["error"]]
         waiting = _oldest_unanchored(store, backlogs)
         if waiting and now - waiting > created["anchoring"]["max_delay_seconds"] * SECOND // 2:
             problems.append(f"entries have waited {format_span(now - waiting)} for an anchor")

@@ -1,41 +1,70 @@
 """Reads whose answer depends on who asks, and the log's own files and proofs."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from medledger.ledger.proofs import encode_b64
 from medledger.ledger.proofs.entry import ERASED, Entry
 from medledger.ledger.proofs.tiles import ENVELOPES, PREDECESSOR, Tile
 from medledger.ledger.proofs.tree import prove_consistency
 from medledger.ledger.store import Store
-from medledger.projections.decision_queries import DecisionFilter
+from medledger.projections.decision_queries import list_decisions
 from medledger.projections.erasures import payload_or_stand_in
-from medledger.projections.view import View
+from medledger.projections.kinds import DecisionFilter
+from medledger.projections.view import STREAMED, Page, View
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import GoneError, InvalidError, NotFoundError
 from medledger.service.callers import Caller
 from medledger.service.core import Service
 from medledger.service.exporting import note_read, note_tile_read
+from medledger.standards.fhir import audit_event
 from medledger.standards.roles import Permission, needed_to_read
 
 
 def visible_to(caller: Caller, wanted: DecisionFilter) -> DecisionFilter:
-    return wanted if caller.may(Permission.READ_LOG) else replace(wanted, actor=caller.actor)
+    if caller.may(Permission.READ_LOG):
+        return wanted
+    return replace(wanted, actor=caller.actor if wanted.actor in (None, caller.actor) else "")
 
 
 def entry(service: Service, caller: Caller, seq: int, as_of: str | None) -> Document:
     with service.read() as store:
-        if as_of and seq >= View.open(store, as_of, service.clock.now()).size:
-            raise NotFoundError(f"entry {seq} was not there yet")
-        found = _readable(store, caller, seq)
-        receipt = store.receipt(seq)
-        line = receipt["payload_line"].encode()
-        payload = payload_or_stand_in(store.connection, seq, line)
+        view = View.open(store, as_of, service.clock.now()) if as_of else View(store, store.size, 0)
+        return entry_in(view, caller, seq)
+
+
+def entry_in(view: View, caller: Caller, seq: int) -> Document:
+    if view.size <= seq < view.store.size:
+        raise NotFoundError(f"entry {seq} was not there yet")
+    found, receipt = _readable(view.store, caller, seq), view.store.receipt(seq)
+    line = receipt["payload_line"].encode()
+    payload = payload_or_stand_in(view.connection, seq, line)
     return {
         "entry": found._asdict() | {"v": receipt["v"]},
         **({"payload": None, "kept": payload} if line == ERASED else {"payload": payload}),
         "proof": receipt["proof"],
         "receipt": receipt,
     }
+
+
+def every(
+    service: Service, like: View, name: str, ask: Callable[[View, Page], Document], page: Page
+) -> Iterator[Document]:
+    """A whole list as it stood at one moment, a page and a snapshot at a time."""
+    while True:
+        with service.read() as store:
+            answer = ask(View(store, like.size, like.time), page)
+        yield from answer[name]
+        if answer["next_cursor"] is None:
+            return
+        page = replace(page, cursor=answer["next_cursor"])
+
+
+def audit_events(service: Service, view: View, wanted: DecisionFilter) -> Iterator[Document]:
+    created = view.store.payload(0)
+    found = every(service, view, "decisions", partial(list_decisions, wanted=wanted), STREAMED)
+    return (audit_event(one, created["origin"], created.get("simulated", False)) for one in found)
 
 
 def envelope(service: Service, caller: Caller, seq: int) -> bytes:

@@ -17,6 +17,7 @@ from medledger.service.expiry import expire
 from medledger.service.folder import Folder
 from medledger.service.hosts import note_silence
 from medledger.service.scrub import TILES_PER_RUN, scrub
+from medledger.service.webhooks import deliver
 from medledger.service.witnessing import gather
 from medledger.standards.instants import SECOND
 
@@ -36,6 +37,7 @@ def running(service: Service) -> Iterator[None]:
     jobs.append((partial(enforce_retention, service, SCHEDULER), service.settings.expiry.interval))
     jobs.append((partial(scrub, service, TILES_PER_RUN), service.settings.scrub.interval))
     jobs.append((partial(gather, service), service.settings.anchoring.urgent))
+    jobs.append((partial(deliver, service), service.settings.webhooks.interval))
     for authority in service.authorities:
         jobs.append((partial(anchor_at, service, SCHEDULER, authority, When.DUE), look_every))
     # Left to itself, APScheduler skips a late run, and waits a whole interval after a start.

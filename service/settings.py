@@ -75,6 +75,10 @@ class ScrubSettings(_Section):
     interval: Span = 5 * MINUTE
 
 
+class WebhookSettings(_Section):
+    interval: Span = 5 * SECOND
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="MEDLEDGER_", env_nested_delimiter="__", frozen=True, validate_default=False
@@ -86,6 +90,7 @@ class Settings(BaseSettings):
     anchoring: AnchoringSettings = AnchoringSettings()
     expiry: ExpirySettings = ExpirySettings()
     scrub: ScrubSettings = ScrubSettings()
+    webhooks: WebhookSettings = WebhookSettings()
     witnesses: list[WitnessSettings] = []
     authorities: list[AuthoritySettings] = Field(min_length=1)
 

@@ -1,8 +1,10 @@
 """What an erasure keeps of a payload, so that it hides no bad news; and spans of positions."""
 
+import re
 from collections.abc import Iterable
 
 from medledger.schemas.canonical import Document
+from medledger.schemas.refusals import InvalidError
 from medledger.standards.findings import finding
 from medledger.standards.hostlog import entry_hash_of
 from medledger.standards.instants import format_instant, parse_instant
@@ -30,6 +32,28 @@ def is_kept_of(kept: Document, payload: Document) -> bool:
 
 def spans_of(payload: Document) -> list[range]:
     return [range(int(first), int(last) + 1) for first, last in payload["spans"]]
+
+
+def parse_spans(text: str) -> list[list[int]]:
+    matches = [
+        re.fullmatch(r" *(-?[0-9]{1,15})(?:-(-?[0-9]{1,15}))? *", part) for part in text.split(",")
+    ]
+    if not all(matches):
+        raise InvalidError("must be positions, such as 12,40-55", field="entries")
+    return [[int(match[1]), int(match[2] or match[1])] for match in matches if match]
+
+
+def spans_in_words(stated: Document) -> str:
+    spans = stated.get("spans", ())
+    return ", ".join(str(a) if a == b else f"{a} to {b}" for a, b in spans) or "all entries"
+
+
+def request_in_words(asked: Document) -> str:
+    if asked["part"] == "retention":
+        return (
+            f"keep attachments {'for {days} days'.format(**asked) if asked['days'] else 'for ever'}"
+        )
+    return f"erase the {asked['part']} of {spans_in_words(asked)}"
 
 
 def without(spans: Iterable[range], others: Iterable[range]) -> list[range]:

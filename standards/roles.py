@@ -8,12 +8,12 @@ from medledger.schemas.tool_events import FROM_FILES
 class Permission(StrEnum):
     """Each value completes the sentence "this role may not …"."""
 
-    ADMINISTER = "manage tokens, issuers, hosts, the clock or the projections"
+    ADMINISTER = "manage tokens, issuers, hosts, webhooks, the clock or the projections"
     RECORD_EVALUATIONS = "record evaluations"
     RECORD_PASSPORTS = "record passports"
     RECORD_DECISIONS = "record decisions"
     PUBLISH_POLICIES = "publish policies"
-    GOVERN = "withdraw passports or their grounds, publish versions, or declare interests"
+    GOVERN = "withdraw passports or their grounds, or speak for the board"
     REGISTER_TASKS = "register tasks, seal generations, retract results or check qualifications"
     ERASE = "erase payloads or attachments"
     ANCHOR = "anchor the log"
@@ -96,6 +96,10 @@ TO_APPEND: dict[str, Permission] = {
     "attachment.read": _P.READ_ENVELOPES,
     "hold.placed": _P.GOVERN,
     "hold.released": _P.GOVERN,
+    "finding.acknowledged": _P.GOVERN,
+    "backtest.requested": _P.READ_OWN_DECISIONS,
+    "webhook.added": _P.ADMINISTER,
+    "webhook.removed": _P.ADMINISTER,
     "log.exported": _P.EXPORT,
     "anchor.recorded": _P.ANCHOR,
     "clock.confirmed": _P.ANCHOR,
@@ -115,6 +119,6 @@ _TO_READ = {
 def needed_to_read(event_type: str, *, own: bool) -> Permission:
     """What it takes to read an entry's payload. `own` says that the reader appended it."""
     noun = event_type.partition(".")[0]
-    if noun in ("decision", "host") and own:
+    if noun in ("decision", "host", "backtest") and own:
         return _P.READ_OWN_DECISIONS
     return _TO_READ.get(noun, _P.READ_LOG)

@@ -105,6 +105,7 @@ def _show(result: Document) -> None:
     show(forgery.format(**result["forgery"]))
     views.audit(result["forged_audit"])
     show()
-    show("Serve this ledger:")
+    show("To look round it in a browser, make a token to sign in with, and serve it:")
     program = "medledger" if shutil.which("medledger") == sys.argv[0] else sys.argv[0]
-    show(f"  {shlex.join([program, 'serve', '--data', result['data']])}")
+    for command in ["token", "create", "me", "--role", "board"], ["serve"]:
+        show(f"  {shlex.join([program, *command, '--data', result['data']])}")

@@ -11,6 +11,7 @@ from medledger.api.cli.options import HERE, AsOf, Data, Json, Reason, Url
 from medledger.api.cli.output import emit, say, table
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError
+from medledger.standards.erasure import parse_spans, request_in_words, spans_in_words
 
 erase = Typer(
     help="Erasure. It takes two board members, each with their own MEDLEDGER_TOKEN, even locally.",
@@ -35,7 +36,7 @@ def request(
     """Ask for an erasure. The reason stays on the log, so keep patient data out of it."""
     body = {
         "part": "payload" if payload else "attachment",
-        "spans": _spans(entries),
+        "spans": parse_spans(entries),
         "reason": reason,
     }
     with connect(data, url, by_token=True) as client:
@@ -72,7 +73,11 @@ def approve(
     """As a second member, approve a request. It takes effect at once, and for good."""
     with connect(data, url, by_token=True) as client:
         answer = client.post("/v1/erasures/approve", {"request": request})
-        emit(answer, as_json, lambda _: views.recorded(answer, f"Approved ({_what(answer)})"))
+        emit(
+            answer,
+            as_json,
+            lambda _: views.recorded(answer, f"Approved ({request_in_words(answer)})"),
+        )
     if not answer["purged"]:
         say("It is erased, but the database's files may hold a copy. Run this again to purge them.")
         raise Exit(1)
@@ -104,7 +109,7 @@ def place(
             "/v1/holds",
             hold=name,
             reason=reason,
-            spans=None if entries is None else _spans(entries),
+            spans=None if entries is None else parse_spans(entries),
         )
         emit(answer, as_json, lambda _: views.recorded(answer, f"Placed {name}"))
 
@@ -119,32 +124,8 @@ def release(
         emit(answer, as_json, lambda _: views.recorded(answer, f"Released {name}"))
 
 
-def _spans(text: str) -> list[list[int]]:
-    matches = [
-        re.fullmatch(r" *(-?[0-9]{1,15})(?:-(-?[0-9]{1,15}))? *", part) for part in text.split(",")
-    ]
-    if not all(matches):
-        raise InvalidError("must be positions, such as 12,40-55", field="entries")
-    return [[int(match[1]), int(match[2] or match[1])] for match in matches if match]
-
-
-def _entries(stated: Document) -> str:
-    return (
-        ", ".join(str(a) if a == b else f"{a} to {b}" for a, b in stated.get("spans", ()))
-        or "all entries"
-    )
-
-
-def _what(asked: Document) -> str:
-    if asked["part"] == "retention":
-        return (
-            f"keep attachments {'for {days} days'.format(**asked) if asked['days'] else 'for ever'}"
-        )
-    return f"erase the {asked['part']} of {_entries(asked)}"
-
-
 def _show_asked(answer: Document) -> None:
-    views.recorded(answer, f"Asked to {_what(answer)}")
+    views.recorded(answer, f"Asked to {request_in_words(answer)}")
     say(f"A second board member makes it so with `medledger erase approve {answer['seq']}`.")
 
 
@@ -152,15 +133,19 @@ def _show_erasures(answer: Document) -> None:
     rows = (
         [
             one["seq"],
-            _what(one),
+            request_in_words(one),
             one["actor_name"],
             (one["approval"] or {}).get("actor_name"),
             one["reason"],
         ]
         for one in answer["erasures"]
     )
-    notes = [f"Hold {one['hold']} on {_entries(one)}: {one['reason']}" for one in answer["holds"]]
-    notes.append(f"In force: {_what({'part': 'retention', 'days': answer['retention_days']})}")
+    notes = [
+        f"Hold {one['hold']} on {spans_in_words(one)}: {one['reason']}" for one in answer["holds"]
+    ]
+    notes.append(
+        f"In force: {request_in_words({'part': 'retention', 'days': answer['retention_days']})}"
+    )
     table(
         f"Erasures {views.as_of(answer)}",
         ["Entry", "Request", "By", "Approved by", "Reason"],

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from medledger.api import labels
 from medledger.api.cli import views
 from medledger.api.cli.output import show, table
 from medledger.schemas.canonical import Document
 
-_COVERAGE = "value-presence, not combinations of values"
 _AFTER_A_CHECK = {
     "review_required": "The board can accept the change with `medledger qualification review`.",
     "requalify": "Only a new bundle clears that. The expiry job suspends its bound passports.",
@@ -15,7 +15,15 @@ _AFTER_A_CHECK = {
 
 def listing(answer: Document) -> None:
     rows = (
-        [q["sha256"][:12], q["run_id"], q["pack"], q["status"], _state(q), _signer(q), _codes(q)]
+        [
+            q["sha256"][:12],
+            q["run_id"],
+            q["pack"],
+            q["status"],
+            _state(q),
+            labels.signer(q),
+            _codes(q),
+        ]
         for q in answer["qualifications"]
     )
     headings = ["SHA-256", "Run", "Pack", "Status", "State", "Signed", "Findings"]
@@ -24,19 +32,24 @@ def listing(answer: Document) -> None:
 
 def one(answer: Document) -> None:
     show(f"{answer['run_id']} is {answer['status']}, and {_state(answer)}, {views.as_of(answer)}")
-    show(f"SHA-256 {answer['sha256']}; {_signer(answer)}")
+    show(f"SHA-256 {answer['sha256']}; {labels.signer(answer)}")
     rows = (
         [
             one["metric"] + " (optional)" * (not one["mandatory"]),
             f"{one['operator']} {one['threshold']}",
-            _estimate(metric := answer["metrics"].get(one["metric"])),
+            labels.estimate(metric := answer["metrics"].get(one["metric"])),
             metric and metric["n"],
             one["verdict"],
         ]
         for one in answer["requirements"]
     )
     headings = ["Requirement", "Bound", "Estimate (95% interval)", "Cases", "Verdict"]
-    table(f"Under {answer['pack']}", headings, rows, [*_facts(answer), answer["note"]])
+    table(
+        f"Under {answer['pack']}",
+        headings,
+        rows,
+        [*labels.qualification_facts(answer), *_history(answer), answer["note"]],
+    )
 
 
 def check(answer: Document) -> None:
@@ -68,61 +81,37 @@ def compare(answer: Document) -> None:
     rows = [
         ["Status", *(answer["status"][side] for side in sides)],
         ["State", *(_state(answer[side]) for side in sides)],
-        ["Signed", *(_signer(answer[side]) for side in sides)],
-        *([m["id"], *(_estimate(m[side]) for side in sides)] for m in answer["metrics"]),
+        ["Signed", *(labels.signer(answer[side]) for side in sides)],
+        *([m["id"], *(labels.estimate(m[side]) for side in sides)] for m in answer["metrics"]),
         ["Critical events", *(answer["critical_events"][side] for side in sides)],
         ["Coverage", *(answer["realised_coverage"][side] for side in sides)],
-        ["Judge", *(answer["judge"][side] and _judge(answer["judge"][side]) for side in sides)],
+        [
+            "Judge",
+            *(answer["judge"][side] and labels.judge(answer["judge"][side]) for side in sides),
+        ],
         *(
             [f"{one['name']} ({one['severity'].replace('_', ' ')})", one["left"], one["right"]]
             for one in answer["fingerprint_differences"]
         ),
     ]
     title = f"The evidence has {'' if answer['qualification_evidence_changed'] else 'not '}changed"
-    notes = [f"Coverage is {_COVERAGE}.", answer["note"]]
+    notes = [f"Coverage is {labels.COVERAGE}.", answer["note"]]
     table(title, ["", *(answer[side]["run_id"] for side in sides)], rows, notes)
 
 
-def _facts(answer: Document) -> Iterator[str]:
-    for gate in filter(None, [answer["critical_failures"], answer["challenge_gate"]]):
-        yield "Critical events in {metric}: {observed_count} of {n} ({verdict})".format(**gate)
-    coverage = "Coverage {realised_coverage:g}, of {minimum_coverage:g} at least".format(**answer)
-    yield f"{coverage} ({_COVERAGE})"
-    if answer["judge"]:
-        yield f"Judge: {_judge(answer['judge'])}"
-    yield from (f"Condition: {name.replace('_', ' ')}" for name in answer["conditions"])
-    yield from (f"Finding: {found['detail']}" for found in answer["findings"])
+def _history(answer: Document) -> Iterator[str]:
     for event in answer["history"]:
-        fired = f"fired: {', '.join(event.get('fired') or ['none'])}"
-        what = event.get("reason") or f"exit {event['exit_code']}, {fired}"
         verb = event["event"].partition(".")[2]
-        yield f"Entry {event['seq']}, {verb} by {event['actor_name']}: {what}"
+        yield f"Entry {event['seq']}, {verb} by {event['actor_name']}: {labels.later_event(event)}"
     yield from (
         f"Bound: {one['passport_id']}, which is {one['status']}" for one in answer["passports"]
     )
     yield "Its files are the attachments of entries {} to {}".format(*answer["spans"][0])
 
 
-def _estimate(metric: Document | None) -> str:
-    if not metric or metric["interval"] is None:
-        return "not scored"
-    return "{:.3f} ({:.3f} to {:.3f})".format(metric["point_estimate"], *metric["interval"])
-
-
-def _judge(judge: Document) -> str:
-    calibration = "valid" if judge["calibration_valid"] else "NOT valid"
-    return f"{judge['model']}, uncertain on {judge['uncertain_cases']}, calibration {calibration}"
-
-
 def _state(qualification: Document) -> str:
     state = str(qualification["state"])
     return {"requalify": "must be requalified"}.get(state, state.replace("_", " "))
-
-
-def _signer(qualification: Document) -> str:
-    if qualification["signed_by"]:
-        return f"signed by {qualification['signed_by']}"
-    return "UNSIGNED" if qualification["signature"] == "unsigned" else "UNREGISTERED KEY"
 
 
 def _codes(qualification: Document) -> str:

@@ -58,7 +58,7 @@ def serve(
     port: Annotated[int, Option(min=1, max=65535)] = 8000,
     workers: Annotated[int, Option(min=1, help="Processes. They make one chain.")] = 1,
 ) -> None:
-    """Run the API and the scheduler. An empty folder gets a new ledger."""
+    """Run the API, the console and the scheduler. An empty folder gets a new ledger."""
     import uvicorn
 
     from medledger.service.core import Service
@@ -73,6 +73,7 @@ def serve(
     with closing(Service.open(folder)) as service:  # fails here, and not once in every worker
         state = health(service)
     say(f"Serving {state['origin']} at http://{host}:{port}, with its API's docs at /docs")
+    say(f"For a token to sign in with: medledger token create NAME --role board --data {data}")
     if all(known["self_issued"] for known in state["authorities"]):
         add = f"medledger authority add digicert --data {data}"
         say(f"Anchors are self-issued only. For an independent authority: {add}")

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
+from medledger.api import labels
 from medledger.api.cli import views
 from medledger.api.cli.client import connect
 from medledger.api.cli.options import HERE, AsOf, Data, Digest, Json, Url, complete
@@ -24,7 +25,7 @@ def list_results(
     """Every result, also those that are kept off the boards."""
     with connect(data, url) as client:
         answer = client.get_all("/v1/surgeval/results", "results", task=task, as_of=as_of)
-    rows = ([row["seq"], _task(row), *_cells(row)] for row in answer["results"])
+    rows = ([row["seq"], labels.job_task(row), *_cells(row)] for row in answer["results"])
     title, notes = f"SurgEval results {views.as_of(answer)}", [answer["note"]]
     emit(answer, as_json, lambda _: table(title, ["Entry", "Task", *_HEADINGS], rows, notes))
 
@@ -80,7 +81,7 @@ def conformance(
             r["tier"],
             r["determinism_class"],
             r["backend"],
-            _why(r),
+            labels.conformance_notes(r),
         ]
         for r in answer["reports"]
     )
@@ -91,7 +92,7 @@ def conformance(
 def show_boards(answer: Document) -> None:
     for board in answer["leaderboards"]:
         rows = ([row["rank"], *_cells(row)] for row in board["rows"])
-        table(f"{_task(board)}, {views.as_of(answer)}", ["Rank", *_HEADINGS], rows)
+        table(f"{labels.job_task(board)}, {views.as_of(answer)}", ["Rank", *_HEADINGS], rows)
         show()
     show(
         answer["note"] if answer["leaderboards"] else f"No SurgEval results {views.as_of(answer)}."
@@ -99,7 +100,7 @@ def show_boards(answer: Document) -> None:
 
 
 def _show_result(row: Document) -> None:
-    table(f"{_task(row)}, {views.as_of(row)}", _HEADINGS, [_cells(row)])
+    table(f"{labels.job_task(row)}, {views.as_of(row)}", _HEADINGS, [_cells(row)])
     for outcome in "verified", "not_checked":
         if names := [
             name.replace("_", " ") for name, held in row["checks"].items() if held == outcome
@@ -116,7 +117,7 @@ def _show_ranking(answer: Document) -> None:
     worlds = across["world_pair"]
     rows = (
         [
-            _agent(row),
+            labels.agent(row),
             f"{row['mean_world_rank']:g}",
             *map(row["world_ranks"].get, worlds),
             "; ".join(row["labels"]),
@@ -132,27 +133,10 @@ def _show_ranking(answer: Document) -> None:
 
 
 def _cells(row: Document) -> list[object]:
-    value, unassessable = row["headline_value"], row["headline_unassessable"]
-    headline = "categorical" if row["headline_kind"] == "categorical" else "unassessable"
-    headline = f"{row['headline']} {headline if value is None else format(value, '.4g')}"
-    notes = [*row["not_ranked_because"], *row["labels"]]
-    notes += [] if row["safety_attested"] else ["not safety-attested"]
-    notes += ["the operator's own model"] * row["operators_own"]
-    trials = f"{row['n']}" + f" ({unassessable} unassessable)" * bool(unassessable)
-    return [row["head"][:12], _agent(row), row["gate_summary"], headline, trials, "; ".join(notes)]
-
-
-def _agent(row: Document) -> str:
-    name, plus, weights = row["agent_identity"].rpartition("+")
-    return f"{name}+{weights[:8]}" if plus else str(weights)
-
-
-def _task(row: Document) -> str:
-    return f"{row['task_id']} {row['task_version']}" + f" on {row['world_pin']}" * bool(
-        row["world_pin"]
-    )
-
-
-def _why(report: Document) -> str:
-    notes = [found["detail"] for found in report["findings"]] or report["short_of_tier_1"]
-    return "; ".join(["retracted"] * report["retracted"] + notes)
+    figures = [
+        row["gate_summary"],
+        labels.headline(row),
+        labels.trials(row),
+        "; ".join(labels.job_notes(row)),
+    ]
+    return [row["head"][:12], labels.agent(row), *figures]

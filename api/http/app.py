@@ -2,22 +2,26 @@
 
 import gc
 import os
+import signal
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, closing
 from importlib.metadata import version
 from pathlib import Path
+from types import FrameType
 
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from medledger.api.console import routes as console
 from medledger.api.http import (
+    backtests,
     decisions,
     erasure,
+    events,
     governance,
     hosts,
     imports,
@@ -54,8 +58,11 @@ def create_app(service: Service, operator: Caller | None = None) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},
     )
     app.state.service, app.state.operator = service, operator
+    app.state.is_stopping = False
     for module in (
         decisions,
+        backtests,
+        events,
         results,
         tools,
         imports,
@@ -67,7 +74,7 @@ def create_app(service: Service, operator: Caller | None = None) -> FastAPI:
         operations,
     ):
         app.include_router(module.router)
-    app.get("/", include_in_schema=False)(lambda: RedirectResponse("docs"))
+    app.router.routes += console.routes()
     for kind in RefusalError, RequestValidationError, HTTPException, Exception:
         app.add_exception_handler(kind, responses.handle)
     return app
@@ -78,7 +85,8 @@ def server() -> ASGIApp:
     service = Service.open(Folder(Path(os.environ["MEDLEDGER_DATA"])))
 
     @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        _note_stop_signals(app)
         stack = ExitStack()
         stack.enter_context(closing(service))
         stack.enter_context(scheduler.running(service))
@@ -91,6 +99,19 @@ def server() -> ASGIApp:
     gc.freeze()
     gc.set_threshold(5_000)
     return with_fast_appends(app)
+
+
+def _note_stop_signals(app: FastAPI) -> None:
+    """uvicorn waits for open responses before it tells the app, and an event stream never ends."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        app.state.is_stopping = True
+        if callable(handler := handlers[signal.Signals(number)]):
+            handler(number, frame)
+
+    for number in handlers:
+        signal.signal(number, stop)
 
 
 def with_fast_appends(app: FastAPI) -> ASGIApp:

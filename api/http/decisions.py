@@ -11,15 +11,17 @@ from medledger.api.http.requests import (
     BEARER,
     AsOf,
     Ledger,
-    Paged,
+    Ordered,
     allowed,
 )
-from medledger.api.http.responses import as_json, as_recorded
-from medledger.projections.decision_queries import DecisionFilter, count_decisions, list_decisions
+from medledger.api.http.responses import FHIR_LINES, as_json, as_lines, as_recorded
+from medledger.projections.decision_queries import count_decisions, list_decisions
+from medledger.projections.kinds import DecisionFilter
 from medledger.schemas.decision import ACTIONS, DECISION_SUBMISSION, REPLAY_OUTCOMES
 from medledger.schemas.shapes import NAME, list_of
 from medledger.service import reading
 from medledger.service.callers import Caller
+from medledger.service.explaining import explanation
 from medledger.standards.instants import require_instant
 from medledger.standards.roles import Permission
 
@@ -37,7 +39,12 @@ class Filters(AsOf):
     host: str | None = None
     passport: str | None = Field(None, description="A passport's id or SHA-256")
     policy: str | None = Field(None, description="A policy's name or SHA-256")
+    policy_version: str | None = None
     rule_id: str | None = None
+    by_default: bool | None = Field(None, description="No rule matched")
+    mode: str | None = Field(None, pattern="^(log_only|enforce)$")
+    would_stop: bool | None = Field(None, description="Only logged, where `enforce` would stop it")
+    unresolved: str | None = Field(None, description="A path that could not be read")
     action: str | None = Field(None, pattern=f"^({'|'.join(ACTIONS)})$")
     replay: str | None = Field(None, pattern=f"^({'|'.join(REPLAY_OUTCOMES)})$")
     finding: str | None = Field(None, pattern="^[a-z_]+$", description="A code, or `any`")
@@ -51,8 +58,12 @@ class Filters(AsOf):
         return reading.visible_to(caller, DecisionFilter(**named))
 
 
-class Listing(Filters, Paged):
+class Listing(Filters, Ordered):
     envelope_hash: str | None = Field(None, pattern="^sha256:[0-9a-f]{64}$")
+
+
+class Explaining(AsOf):
+    values: bool = Field(False, description="With what was read from the envelope; an event")
 
 
 class Counting(Filters):
@@ -79,6 +90,22 @@ def counts(caller: Reader, ledger: Ledger, query: Annotated[Counting, Query()]) 
     by = [name.strip() for name in query.by.split(",") if name.strip()]
     with ledger.view(query.as_of) as view:
         return as_json(count_decisions(view, query.wanted(caller), by))
+
+
+@router.get("/v1/decisions/fhir", response_class=Response)
+def as_fhir(caller: Reader, ledger: Ledger, query: Annotated[Filters, Query()]) -> Response:
+    """Every decision that matches, as a FHIR R4 AuditEvent on a line of its own."""
+    with ledger.view(query.as_of) as view:
+        return as_lines(reading.audit_events(ledger, view, query.wanted(caller)), FHIR_LINES)
+
+
+@router.get("/v1/decisions/{seq}/explanation")
+def explained(
+    caller: Reader, ledger: Ledger, seq: int, query: Annotated[Explaining, Query()]
+) -> Response:
+    """Each rule that was tried, and how each of its leaves came out."""
+    with ledger.view(query.as_of) as view:
+        return as_json(explanation(ledger, caller, view, seq, query.values))
 
 
 @router.get("/v1/decisions/{seq}/envelope")

@@ -3,19 +3,32 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from medledger.anchors.cosignatures import witnessed
-from medledger.api.http.openapi import takes
-from medledger.api.http.requests import BEARER, AsOf, Body, Ledger, Paged, allowed, caller_of
-from medledger.api.http.responses import as_json
+from medledger.api.http.openapi import records, takes
+from medledger.api.http.requests import (
+    BEARER,
+    AsOf,
+    Body,
+    EventType,
+    Ledger,
+    Ordered,
+    Paged,
+    allowed,
+    caller_of,
+)
+from medledger.api.http.responses import as_json, as_recorded
 from medledger.projections import timeline
+from medledger.projections.entries import EntryFilter, list_entries
+from medledger.projections.findings import list_findings
 from medledger.schemas import requests
 from medledger.schemas.catalogue import schema_named
-from medledger.schemas.events import EVENTS
-from medledger.service import disclosure, exporting, reading, witnessing
+from medledger.schemas.governance import ACKNOWLEDGEMENT
+from medledger.service import disclosure, evidence, exporting, reading, witnessing
 from medledger.service.callers import Caller
 from medledger.service.health import health
+from medledger.standards.instants import require_instant
 from medledger.standards.roles import Permission
 
 router = APIRouter(tags=["Log"])
@@ -25,15 +38,22 @@ _WHOLE_LOG = [allowed(Permission.READ_LOG)]
 _EXPORT = allowed(Permission.EXPORT)
 
 
-class Entries(Paged):
-    type: str | None = None
+class Findings(Ordered):
+    open: bool = Field(False, description="Only those neither acknowledged nor resolved")
 
-    @field_validator("type")
-    @classmethod
-    def _is_known(cls, name: str | None) -> str | None:
-        if name is not None and name not in EVENTS:
-            raise ValueError(f"must be one of {', '.join(EVENTS)}")
-        return name
+
+class Entries(Ordered):
+    type: EventType | None = None
+    actor: str | None = Field(None, description="The name of who appended it")
+    since: str | None = Field(None, description="By when an entry was recorded; included")
+    until: str | None = Field(None, description="Not included")
+
+    def wanted(self) -> EntryFilter:
+        stated = {"since": self.since, "until": self.until}
+        since, until = (
+            None if t is None else require_instant(t, name) for name, t in stated.items()
+        )
+        return EntryFilter(self.type and [self.type], self.actor, since, until)
 
 
 class Scope(Paged):
@@ -66,7 +86,7 @@ def schema(name: str) -> Response:
 @router.get("/v1/entries", dependencies=_WHOLE_LOG)
 def entries(ledger: Ledger, query: Annotated[Entries, Query()]) -> Response:
     with ledger.view(query.as_of) as view:
-        return as_json(timeline.list_entries(view, query.page, query.type))
+        return as_json(list_entries(view, query.page, query.wanted()))
 
 
 @router.get("/v1/entries/{seq}")
@@ -89,10 +109,18 @@ def consistency(
 
 
 @router.get("/v1/findings", dependencies=_WHOLE_LOG)
-def findings(ledger: Ledger, query: Annotated[Paged, Query()]) -> Response:
+def findings(ledger: Ledger, query: Annotated[Findings, Query()]) -> Response:
     """Entries with findings. For those on decisions, ask `/v1/decisions?finding=any`."""
     with ledger.view(query.as_of) as view:
-        return as_json(timeline.list_findings(view, query.page))
+        return as_json(list_findings(view, query.page, query.open))
+
+
+@router.post("/v1/findings/acknowledge", **records(ACKNOWLEDGEMENT.shape))
+def acknowledge(
+    caller: Annotated[Caller, allowed(Permission.GOVERN)], ledger: Ledger, body: Body
+) -> Response:
+    """For a decision, it also covers its host's earlier decisions with that finding."""
+    return as_recorded(ledger.record(caller, evidence.acknowledge(body)))
 
 
 @router.get("/v1/anchors", dependencies=_WHOLE_LOG)

@@ -10,7 +10,17 @@ from medledger.api.http.responses import as_json, as_recorded
 from medledger.projections import access as holders
 from medledger.projections import rebuild
 from medledger.schemas import requests
-from medledger.service import access, anchoring, clock, erasure, expiry, handover, scrub, witnessing
+from medledger.service import (
+    access,
+    anchoring,
+    clock,
+    erasure,
+    expiry,
+    handover,
+    scrub,
+    webhooks,
+    witnessing,
+)
 from medledger.service.anchoring import When
 from medledger.service.callers import Caller
 from medledger.standards.roles import Permission
@@ -71,6 +81,29 @@ def register_issuer(caller: Admin, ledger: Ledger, body: Body) -> Response:
 def issuers(ledger: Ledger, query: Annotated[Paged, Query()]) -> Response:
     with ledger.view(query.as_of) as view:
         return as_json(holders.list_issuers(view, query.page))
+
+
+@router.post("/webhooks", **records(requests.WEBHOOK.shape))
+def add_webhook(caller: Admin, ledger: Ledger, body: Body) -> Response:
+    """Tell an address of passports' states and of findings. Its `secret` is shown only here."""
+    return as_recorded(ledger.record(caller, webhooks.add(body)))
+
+
+@router.post("/webhooks/remove", **records(requests.WEBHOOK_REMOVAL.shape))
+def remove_webhook(caller: Admin, ledger: Ledger, body: Body) -> Response:
+    return as_recorded(ledger.record(caller, webhooks.remove(body)))
+
+
+@router.get("/webhooks")
+def list_webhooks(_: Admin, ledger: Ledger) -> Response:
+    with ledger.read() as store:
+        return as_json({"webhooks": webhooks.listed(store.connection)})
+
+
+@router.post("/jobs/webhooks")
+def deliver_webhooks(_: Admin, ledger: Ledger) -> Response:
+    """One round of deliveries, as a server makes every few seconds."""
+    return as_json(webhooks.deliver(ledger))
 
 
 @router.post("/clock/confirm", **records(requests.REASONED.shape))

@@ -1,15 +1,16 @@
 """What a route takes from a request: the ledger, the caller, the body and the query."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import Depends, Path, Request
 from fastapi.security import HTTPBearer
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from medledger.api.http.bodies import read_body
 from medledger.ledger.store import FAR
 from medledger.projections.view import Page
 from medledger.schemas.canonical import parse_json
+from medledger.schemas.events import EVENTS
 from medledger.schemas.refusals import UnauthenticatedError
 from medledger.service.callers import Caller
 from medledger.service.core import Service
@@ -56,6 +57,13 @@ async def _json_body(request: Request) -> Any:
     return parse_json(await read_body(request.receive, request.headers.get("content-length")))
 
 
+def _known_type(name: str) -> str:
+    if name not in EVENTS:
+        raise ValueError(f"must be one of {', '.join(EVENTS)}")
+    return name
+
+
+EventType = Annotated[str, AfterValidator(_known_type)]
 Admin = Annotated[Caller, allowed(Permission.ADMINISTER)]
 Digest = Annotated[str, Path(pattern="^[0-9a-fA-F]{64}$")]
 Ledger = Annotated[Service, Depends(service_of)]
@@ -81,3 +89,11 @@ class Paged(AsOf):
     @property
     def page(self) -> Page:
         return Page(self.cursor, self.limit)
+
+
+class Ordered(Paged):
+    order: Literal["oldest", "newest"] = Field("oldest", description="Which come first")
+
+    @property
+    def page(self) -> Page:
+        return Page(self.cursor, self.limit, self.order == "newest")

@@ -26,6 +26,7 @@ def upgrade() -> None:
     _create_decisions()
     _create_hosts()
     _create_anchoring()
+    _create_contacts()
 
 
 def _position(name: str) -> sa.Column[int]:
@@ -167,7 +168,7 @@ def _create_decisions() -> None:
         *_optional(passport_id=_BYTES, passport_sha256=_BYTES),
         *_optional(policy=_BYTES, policy_version=_BYTES, policy_sha256=_BYTES),
         *_optional(rule_id=_BYTES, action=_BYTES, effective_action=_BYTES, mode=_BYTES),
-        *_optional(replay=_BYTES),
+        *_optional(replay=_BYTES, unresolved=_BYTES),
     )
     op.create_index("ix_decision_kinds_digest", "decision_kinds", ["digest"], unique=True)
     op.create_table(
@@ -177,8 +178,8 @@ def _create_decisions() -> None:
     op.create_table("envelope_tags", _position("block"), *_required(tags=_BYTES))
     op.create_table(
         "decision_totals",
-        *_key(block=_BIG, kind=_BIG, day=_BIG),
-        *_required(count=sa.Integer, earliest=_BIG, latest=_BIG),
+        *_key(block=_BIG, day=_BIG),
+        *_required(earliest=_BIG, latest=_BIG, kinds=_BYTES, counts=_BYTES),
     )
     op.create_table(
         "retries",
@@ -238,3 +239,16 @@ def _create_anchoring() -> None:
         "anchor_requests", *_key(digest=_BYTES), *_required(checkpoint=_TEXT, nonce=_BIG)
     )
     op.create_table("cosignatures", *_key(witness=_TEXT), *_optional(note=_TEXT, error=_TEXT))
+
+
+def _create_contacts() -> None:
+    op.create_table(
+        "console_sessions", *_key(sha256=_TEXT), *_required(token_sha256=_TEXT, expires=_BIG)
+    )
+    op.create_table(
+        "webhooks",
+        *_key(name=_TEXT),
+        *_required(url=_TEXT, secret=_BYTES, read_to=_BIG, pending=_BYTES),
+        *_required(due=_BIG, failures=sa.Integer),
+        *_optional(error=_BYTES),
+    )

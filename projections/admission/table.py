@@ -3,7 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
-from medledger.projections.admission import erasure, passports, results, tools, versions
+from medledger.projections.admission import erasure, findings, passports, results, tools, versions
 from medledger.projections.admission.present import Admit
 from medledger.schemas import governance
 from medledger.schemas.erasure import APPROVAL, HOLD, RELEASE, REQUEST
@@ -36,6 +36,7 @@ ADMISSIONS = {
     "erasure.approved": Admission(APPROVAL, erasure.approval),
     "payload.erased": Admission(EVENTS["payload.erased"], erasure.payload_erasure),
     "attachment.erased": Admission(EVENTS["attachment.erased"], erasure.attachment_erasure),
+    "finding.acknowledged": Admission(governance.ACKNOWLEDGEMENT, findings.acknowledgement),
     "hold.placed": Admission(HOLD, erasure.hold),
     "hold.released": Admission(RELEASE, erasure.release),
     **{name: Admission(EVENTS[name], admit) for name, admit in tools.ADMITS.items()},

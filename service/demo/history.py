@@ -101,7 +101,10 @@ class _Story:
         for turn, (model, gate) in enumerate(self._gates.items()):
             gate.refresh()
             for _ in range((turn + day) % len(self._gates), count, len(self._gates)):
-                gate.decide(samples.inference_envelope(model, now, self._rng))
+                envelope = samples.inference_envelope(model, now, self._rng)
+                if envelope["site_profile"].endswith("b") and self._rng.random() < 0.05:
+                    del envelope["ood_score"]
+                gate.decide(envelope)
             gate.flush()
 
     def end(self) -> None:
@@ -109,11 +112,11 @@ class _Story:
             gate.close()
 
     def _deploy(self, host: str, model: str, passport: Document) -> None:
-        if model in self._gates:
+        if is_reissued := model in self._gates:
             self._gates[model].close()
         self._gates[model] = Gate(
             passport,
-            samples.POLICY,
+            samples.REVISED_POLICY if is_reissued else samples.POLICY,
             log_dir=self._service.folder.path / "hosts" / host,
             share_envelopes=True,
             issuer_keys=[self._issuer_key],
@@ -133,7 +136,7 @@ class _Story:
         self._state(
             self._board, "interest.declared", own | {"statement": "simulated: its baseline"}
         )
-        self._certify("sim-vit", 0.78, [CHEST, SKIN], days=90)
+        self._certify("sim-vit", 0.66, [CHEST, SKIN], days=90)
         self._certify("sim-cnn", 0.71, [CHEST, SKIN], days=140)
         self._certify("sim-trees", 0.69, [SEPSIS], days=365)
 
@@ -178,7 +181,8 @@ class _Story:
             attempt = samples.heldout_result(model, _GENERATION, skill, now)
             self._state(self._lab, "heldout.scored", attempt)
         proofs = dossier(self._service, model, self._issuer_key, (), None)
-        terms = issuing.Terms(samples.ISSUER, now, now + days * DAY)
+        declared = samples.DECLARATION if model == "sim-vit" else None
+        terms = issuing.Terms(samples.ISSUER, now, now + days * DAY, declared)
         signed = issuing.issue(proven_evidence(proofs, model, self._service.key), terms, self._key)
         self._passports[model] = self._state(self._issuer, "passport.issued", signed)
         if model in _HOST_OF:

@@ -38,6 +38,32 @@ POLICY: Document = {
         },
     ],
 }
+# Its next version, which asks for a score that one scanner sometimes leaves out.
+REVISED_POLICY: Document = POLICY | {
+    "policy_version": "2",
+    "rules": [
+        *POLICY["rules"],
+        {
+            "id": "unusual-input",
+            "when": {
+                "any": [
+                    {"path": "inference.ood_score", "op": "exists", "value": False},
+                    {"path": "inference.ood_score", "op": ">", "value": 0.3},
+                ]
+            },
+            "then": "route_to_fallback",
+            "because": "the input is unlike those that the model was fitted on",
+        },
+    ],
+}
+DECLARATION: Document = {
+    "vendor": "Simulated vendor",
+    "training_cutoff": "simulated: a year before its evaluation",
+    "approved_uses": ["simulated: triage of adults' chest X-rays"],
+    "not_approved_uses": ["simulated: children", "simulated: diagnosis without a clinician"],
+    "regulatory": [{"authority": "Simulated agency", "type": "clearance", "id": "0", "url": None}],
+    "attestation": {"signed_by": "nobody: it is simulated", "role": "vendor", "date": "undated"},
+}
 
 
 class Task(NamedTuple):

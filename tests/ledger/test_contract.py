@@ -15,7 +15,7 @@ from medledger.ledger import tables
 from medledger.ledger.events import Drafts
 from medledger.ledger.proofs.receipt import check_receipt
 from medledger.ledger.store import Store
-from medledger.projections import decisions, rebuild
+from medledger.projections import rebuild, totals
 from medledger.projections.tables import PROJECTIONS
 from medledger.schemas.canonical import canonical_json
 from medledger.schemas.refusals import (
@@ -26,6 +26,7 @@ from medledger.schemas.refusals import (
     UnavailableError,
 )
 from medledger.service.core import Service
+from medledger.service.tables import CONTACTS
 from medledger.service.writer import Recorded
 from tests.support.ledgers import ADMIN, a_record, a_submission
 from tests.support.server import wait_until
@@ -51,7 +52,7 @@ def queued_together(ledger, jobs):
 def test_the_migrations_make_the_tables_that_the_code_uses(ledger):
     with ledger.service.database.read() as connection:
         context = MigrationContext.configure(connection)
-        assert compare_metadata(context, [tables.LOG, PROJECTIONS, ATTEMPTS]) == []
+        assert compare_metadata(context, [tables.LOG, PROJECTIONS, ATTEMPTS, CONTACTS]) == []
 
 
 def test_a_newer_database_is_refused(ledger):
@@ -170,7 +171,7 @@ def test_retries_at_once_from_two_processes_make_one_entry(ledger):
 
 
 def test_retry_keys_are_found_in_every_process_as_they_move_into_the_index(ledger, monkeypatch):
-    monkeypatch.setattr(decisions, "BLOCK_SIZE", 16)
+    monkeypatch.setattr(totals, "BLOCK_SIZE", 16)
     rng, host, firsts = Random(4), ledger.caller("host"), {}
     body = a_submission()
     with closing(ledger.another_process()) as other:

@@ -6,8 +6,10 @@ from random import Random
 import pytest
 from sqlalchemy import text
 
-from medledger.projections import decision_queries, decisions, rebuild, timeline
-from medledger.projections.decision_queries import DecisionFilter, count_decisions, list_decisions
+from medledger.projections import rebuild, totals
+from medledger.projections.decision_queries import count_decisions, list_decisions
+from medledger.projections.entries import EntryFilter, list_entries
+from medledger.projections.kinds import DecisionFilter
 from medledger.projections.tables import PROJECTIONS
 from medledger.projections.view import Page
 from medledger.schemas.events import EVENTS
@@ -22,8 +24,7 @@ from tests.support.results import boards
 @pytest.fixture
 def busy(ledger, monkeypatch):
     """A random history, with blocks so small that it fills many."""
-    for module in decisions, decision_queries:
-        monkeypatch.setattr(module, "BLOCK_SIZE", 32)
+    monkeypatch.setattr(totals, "BLOCK_SIZE", 32)
     rng = Random(11)
     ledger.register()
     ledger.hosts = {name: ledger.caller("host", name) for name in ("north", "south")}
@@ -105,15 +106,15 @@ def test_as_of_a_time_is_the_last_entry_recorded_by_then(busy):
     events = busy.events()
     for event in events[::23]:
         for time in event.recorded - 1, event.recorded:
-            answer = busy.ask(timeline.list_entries, Page(), None, as_of=format_instant(time))
+            answer = busy.ask(list_entries, Page(), EntryFilter(), as_of=format_instant(time))
             assert answer["as_of"]["seq"] == max(
                 (e.seq for e in events if e.recorded <= time), default=None
             )
-    by_date = busy.ask(timeline.list_entries, Page(), None, as_of="2026-03-02")
+    by_date = busy.ask(list_entries, Page(), EntryFilter(), as_of="2026-03-02")
     assert by_date["as_of"]["time"] == "2026-03-02T23:59:59.999999Z"
     for bad in busy.size, "yesterday", -1:
         with pytest.raises(InvalidError, match="as_of"):
-            busy.ask(timeline.list_entries, Page(), None, as_of=bad)
+            busy.ask(list_entries, Page(), EntryFilter(), as_of=bad)
 
 
 def test_every_payload_satisfies_its_types_schema(busy):

@@ -16,6 +16,7 @@ from medledger.ledger.proofs.keyring import Keyring, hand_over
 from medledger.ledger.proofs.note import Checkpoint, Signer, VerifierKey
 from medledger.ledger.proofs.receipt import check_receipt
 from medledger.projections import decision_queries, passports, rebuild
+from medledger.projections.kinds import DecisionFilter
 from medledger.projections.view import EVERYTHING
 from medledger.runtime.shipper import shipped_heads
 from medledger.schemas.refusals import (
@@ -162,9 +163,7 @@ def test_a_recovery_continues_both_logs_and_trusts_nothing_that_may_have_been_re
         ledger.do(access.confirm_tokens({"name_or_id": name}))
     ledger.state("evaluation.recorded", a_record("n"), ledger.service.authenticate(token))
     decide(gate, 1)
-    listed = ledger.ask(
-        decision_queries.list_decisions, EVERYTHING, decision_queries.DecisionFilter()
-    )
+    listed = ledger.ask(decision_queries.list_decisions, EVERYTHING, DecisionFilter())
     assert len(listed["decisions"]) == 10
     assert rebuild.check(ledger.service.database)["equal"]
 

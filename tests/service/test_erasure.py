@@ -9,7 +9,7 @@ import pytest
 import zstandard
 
 from medledger.projections import decision_queries, passports, rebuild
-from medledger.projections.decision_queries import DecisionFilter
+from medledger.projections.kinds import DecisionFilter
 from medledger.projections.view import EVERYTHING
 from medledger.schemas.canonical import canonical_json
 from medledger.schemas.refusals import (

@@ -4,7 +4,14 @@ import pytest
 from nacl.signing import SigningKey
 
 from medledger.ledger.proofs import encode_b64
-from medledger.projections import governance, heldout, leaderboards, rebuild, report_cards, timeline
+from medledger.projections import (
+    governance,
+    heldout,
+    leaderboards,
+    rebuild,
+    report_cards,
+)
+from medledger.projections.findings import list_findings
 from medledger.projections.leaderboards import BoardFilter
 from medledger.projections.view import EVERYTHING, Page
 from medledger.schemas.refusals import ConflictError, InvalidError, NotFoundError
@@ -79,9 +86,7 @@ def test_nine_weights_and_seven_under_one_name_are_two_boards_and_a_finding(ledg
     assert (codes(published), codes(new), codes(old)) == (["version_reweighted"],) * 2 + ([],)
     dates = new["weights_effective_utc"][:10], new["weights_recorded_utc"][:10]
     assert (dates, new["weights_simulated"]) == (("2026-02-01", "2026-03-02"), True)
-    assert published["seq"] in [
-        e["seq"] for e in ledger.ask(timeline.list_findings, Page())["entries"]
-    ]
+    assert published["seq"] in [e["seq"] for e in ledger.ask(list_findings, Page())["entries"]]
     assert len(boards(ledger, early["seq"])) == 1
     assert rebuild.check(ledger.service.database)["equal"]
 
@@ -282,5 +287,5 @@ def test_a_finding_that_later_weights_explain_is_listed_as_resolved(lite):
     before = lite.size - 1
     publish(lite, "1.0", {"accuracy": 1})
     for as_of, is_resolved in (before, False), (None, True):
-        (entry,) = lite.ask(timeline.list_findings, EVERYTHING, as_of=as_of)["entries"]
+        (entry,) = lite.ask(list_findings, EVERYTHING, as_of=as_of)["entries"]
         assert [found["resolved"] for found in entry["findings"]] == [is_resolved]

@@ -5,8 +5,10 @@ from contextlib import closing
 
 import pytest
 
-from medledger.projections import rebuild, timeline
-from medledger.projections.decision_queries import DecisionFilter, list_decisions
+from medledger.projections import rebuild
+from medledger.projections.decision_queries import list_decisions
+from medledger.projections.findings import list_findings
+from medledger.projections.kinds import DecisionFilter
 from medledger.projections.view import Page
 from medledger.runtime import evaluate
 from medledger.schemas.canonical import digest_of
@@ -104,9 +106,7 @@ def test_an_example_under_enforce_and_a_reused_version_are_found(known):
     published = known.do(evidence.publish_policy(enforcing))
     assert [found["code"] for found in published["findings"]] == ["policy_version_reused"]
     assert known.do(evidence.publish_policy(enforcing)) == published | {"new": False}
-    assert [e["seq"] for e in known.ask(timeline.list_findings, Page())["entries"]] == [
-        published["seq"]
-    ]
+    assert [e["seq"] for e in known.ask(list_findings, Page())["entries"]] == [published["seq"]]
     assert review(known, submission(policy=enforcing))[1] == ["example_policy_enforced"]
 
 

@@ -1,0 +1,82 @@
+"""Some decisions, as a page's address names them."""
+
+from datetime import date
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from medledger.api.console import cells, charts
+from medledger.api.console.blocks import (
+    Block,
+)
+from medledger.api.console.cells import Cell
+from medledger.api.console.visit import Day, Position, Visit, period_of
+from medledger.projections.kinds import DecisionFilter
+from medledger.projections.tally import Tally
+from medledger.projections.totals import overlap
+from medledger.schemas.decision import ACTIONS
+from medledger.service import reading
+from medledger.standards.instants import NEVER, require_instant
+
+
+class Selection(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    start: Day | None = None
+    end: Day | None = None
+    since: str | None = None
+    until: str | None = None
+    host: str | None = None
+    actor: str | None = None
+    passport: str | None = None
+    by_id_only: bool | None = None
+    policy: str | None = None
+    policy_version: str | None = None
+    rule_id: str | None = None
+    by_default: bool | None = None
+    erased: bool | None = None
+    action: str | None = None
+    mode: str | None = None
+    would_stop: bool | None = None
+    unresolved: str | None = None
+    replay: str | None = None
+    finding: str | None = None
+    after: Position | None = None
+
+    def wanted(self, visit: Visit) -> DecisionFilter:
+        named = self.model_dump(exclude={"start", "end", "since", "until"})
+        since = require_instant(self.since, "since") if self.since else 0
+        until = require_instant(self.until, "until") if self.until else NEVER
+        period = overlap(period_of(self.start, self.end), range(since, until))
+        wanted = DecisionFilter(**named, since=period.start, until=period.stop)
+        return reading.visible_to(visit.caller, wanted)
+
+    def tally(self, visit: Visit) -> Tally:
+        return Tally.of(visit.view, self.wanted(visit))
+
+    def url(self, visit: Visit, path: str = "/decisions/list", **narrower: Any) -> str:
+        return visit.url(path, **self.model_dump() | narrower)
+
+    def count(self, visit: Visit, number: int, of: int | None = None, /, **narrower: Any) -> Cell:
+        return cells.count(number, self.url(visit, **narrower), of)
+
+    def whole_period(self) -> Self:
+        return type(self)(start=self.start, end=self.end)
+
+    def chart(self, visit: Visit, title: str, series: str = "action") -> Block:
+        """The commonest values of a trait each have a series, and the rest share one."""
+        tally = self.tally(visit)
+        commonest = [key for (key,), _ in tally.by(series).most_common() if key is not None]
+        labels: dict[Any, str] = {key: key for key in commonest[: charts.MOST_SERIES]}
+        labels = {one: cells.in_words(one) for one in ACTIONS} if series == "action" else labels
+        rest = tally.where(~tally.kinds.among(series, labels))
+        counts = tally.where(tally.kinds.among(series, labels)).by("day", series)
+        counts.update({(day, None): count for (day,), count in rest.by("day").items()})
+        labels[None] = "Others, or none"
+
+        def link(start: date, end: date, key: str | None) -> str:
+            if key is None:  # no one filter names the rest, so it leads to that period's tables
+                return self.url(visit, "/decisions", start=start, end=end)
+            return self.url(visit, start=start, end=end, **{series: key})
+
+        return charts.over_time(title, counts, labels, link, (self.start, self.end))

@@ -1,0 +1,29 @@
+"""What the servers share that is no evidence, and so is not on the log."""
+
+from sqlalchemy import BigInteger, Column, Integer, LargeBinary, MetaData, Table, Text
+
+from medledger.projections.tables import Canonical, UserText
+
+CONTACTS = MetaData()
+
+sessions = Table(
+    "console_sessions",
+    CONTACTS,
+    Column("sha256", Text, primary_key=True),
+    Column("token_sha256", Text, nullable=False),
+    Column("expires", BigInteger, nullable=False),
+)
+
+# `read_to` counts entries from the first log's, so that a recovery does not move it.
+webhooks = Table(
+    "webhooks",
+    CONTACTS,
+    Column("name", Text, primary_key=True),
+    Column("url", Text, nullable=False),
+    Column("secret", LargeBinary, nullable=False),
+    Column("read_to", BigInteger, nullable=False),
+    Column("pending", Canonical, nullable=False),
+    Column("due", BigInteger, nullable=False),
+    Column("failures", Integer, nullable=False),
+    Column("error", UserText),
+)
