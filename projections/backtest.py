@@ -18,11 +18,10 @@ from medledger.schemas.canonical import Document
 from medledger.standards.instants import parse_instant
 from medledger.standards.policy.evaluator import Decision, Rules
 
-CHANGES_LISTED = 1000
+CHANGES_LISTED = 100
 
 _PASSPORTS_REMEMBERED = 1000
 _MOST_SUBGROUPS = 200
-_FIGURES = "decisions", "replayed", "changed", "newly_stopped", "newly_let_through"
 
 
 class Outcome(NamedTuple):
@@ -35,18 +34,28 @@ class Outcome(NamedTuple):
     after: Decision | None = None
     obstacle: str | None = None
 
-    def change(self) -> Document | None:
-        """It leaves out the subgroup, which whoever may not read envelopes learns only in sum."""
-        if not (self.said and self.after) or self.said["action"] == self.after["action"]:
-            return None
+    @property
+    def actions(self) -> tuple[str | None, str | None]:
+        """As recorded and by the draft, if it was replayed."""
+        return (
+            (self.said["action"], self.after["action"])
+            if self.said and self.after
+            else (None, None)
+        )
+
+    def counts_as(self, figure: str) -> bool:
+        return _counted_in(*self.actions)[figure]
+
+    def describe(self) -> Document:
+        """It leaves out the subgroup, which is the envelope's, and is told only in sums."""
+        said, after = self.said or {}, self.after
         return {
             "seq": self.seq,
             "host": self.host,
-            "ts": self.said["ts"],
-            "action": self.said["action"],
-            "rule_id": self.said["rule_id"],
-            "draft_action": self.after["action"],
-            "draft_rule_id": self.after["rule_id"],
+            "why_not": self.obstacle,
+            **{name: said.get(name) for name in ("action", "rule_id")},
+            "draft_action": after and after["action"],
+            "draft_rule_id": after and after["rule_id"],
         }
 
 
@@ -78,7 +87,7 @@ class Draft:
     def _replay(self, view: View, seq: int, host: str, payload: Document, kept: bytes) -> Outcome:
         said = payload["decision"]
         if obstacle := lacking_envelope(payload, kept):
-            return Outcome(seq, host, obstacle=obstacle)
+            return Outcome(seq, host, said, obstacle=obstacle)
         envelope = orjson.loads(envelope_of(kept))
         subgroup = envelope.get("subgroup")
         sha256 = payload.get("passport_sha256") or payload["replay"].get("passport_sha256")
@@ -128,8 +137,8 @@ class Summary:
                 subgroup = self._admit(str(subgroup))
             if said and after:
                 self._counts[host, subgroup, said["action"], after["action"], after["rule_id"]] += 1
-                if len(self._changes) < CHANGES_LISTED and (change := outcome.change()):
-                    self._changes.append(change)
+                if said["action"] != after["action"] and len(self._changes) < CHANGES_LISTED:
+                    self._changes.append(outcome.describe())
             else:
                 self._counts[host, subgroup, None, None, obstacle] += 1
 
@@ -139,11 +148,9 @@ class Summary:
         subgroups: dict[str | None, Counter[str]] = defaultdict(Counter)
         moves, obstacles = Counter[tuple[Any, ...]](), Counter[str]()
         for (host, subgroup, before, after, cause), count in self._counts.items():
-            stopped = (after in STOPPING) - (before in STOPPING)
-            held = True, after is not None, before != after, stopped > 0, stopped < 0
             for figures in whole, hosts[host], subgroups[subgroup]:
                 figures.update(
-                    {name: count * is_so for name, is_so in zip(_FIGURES, held, strict=True)}
+                    {name: count * is_so for name, is_so in _counted_in(before, after).items()}
                 )
             if after is None:
                 obstacles[cause] += count
@@ -171,6 +178,17 @@ class Summary:
         return subgroup
 
 
+def _counted_in(before: str | None, after: str | None) -> dict[str, bool]:
+    stopped = (after in STOPPING) - (before in STOPPING)
+    return {
+        "decisions": True,
+        "replayed": after is not None,
+        "changed": before != after,
+        "newly_stopped": stopped > 0,
+        "newly_let_through": stopped < 0,
+        "not_replayable": after is None,
+    }
+
+
 def _figures(counted: Counter[str]) -> Document:
-    lacking = counted["decisions"] - counted["replayed"]
-    return {name: counted[name] for name in _FIGURES} | {"not_replayable": lacking}
+    return {name: counted[name] for name in _counted_in(None, None)}

@@ -1,5 +1,6 @@
 """Passports: the state of each, why it has it, and when it expires."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -145,6 +146,11 @@ def list_passports(view: View, page: Page, wanted: PassportFilter) -> Document:
         query = query.where(_status_at(view.time) == wanted.status)
     found = view.page_rows(query, passports.c.seq, page)
     return view.page_of("passports", found, page, lambda row: Standing(*row).describe(view.time))
+
+
+def passport_ids(view: View, digests: Collection[str]) -> dict[str, str]:
+    query = select(passports.c.sha256, passports.c.passport_id)
+    return dict(view.rows(query.where(passports.c.sha256.in_(digests))))
 
 
 def count_by_status(view: View) -> dict[str, int]:

@@ -188,9 +188,7 @@ _PAYLOADS = {
     "finding.acknowledged": closed_object(
         governance.ACKNOWLEDGEMENT.shape["properties"], {"host": _ID}
     ),
-    "backtest.requested": closed_object(
-        {"sha256": SHA256, "policy": OBJECT, "scope": closed_object({}, _SCOPE)}
-    ),
+    "backtest.requested": closed_object({"policy": OBJECT, "scope": closed_object({}, _SCOPE)}),
     "webhook.added": closed_object({"name": NAME, "host": FILLED}),
     "webhook.removed": closed_object({"name": NAME}),
     "log.exported": closed_object({"attachments": FLAG}, {"scope": OBJECT}),

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from medledger.projections.backtest import Draft, Outcome, Summary
@@ -35,7 +36,7 @@ def request(body: Any) -> Work:
 
     def work(writer: Writer) -> Recorded:
         own = {} if writer.caller.may(Permission.READ_LOG) else {"actor": writer.actor}
-        asked = {"sha256": digest_of(policy), "policy": policy, "scope": scope | own}
+        asked = {"policy": policy, "scope": scope | own}
         return Recorded(writer.record("backtest.requested", asked), details={"warnings": warnings})
 
     return work
@@ -67,16 +68,25 @@ class Backtest:
                 results.clear()
             result = results[key] = summary.document()
         named = {name: self.asked["policy"][name] for name in ("policy", "policy_version")}
-        about = {"seq": self.seq, "sha256": self.asked["sha256"], "scope": self.asked["scope"]}
+        about = {
+            "seq": self.seq,
+            "sha256": digest_of(self.asked["policy"]),
+            "scope": self.asked["scope"],
+        }
         yield {"result": about | named | result}
 
-    def changes(self) -> Iterator[Document]:
-        for _, outcomes in self._stretches(self._positions()):
-            yield from filter(None, map(Outcome.change, outcomes))
+    def behind(
+        self, figure: str, after: int | None = None, **alike: str | None
+    ) -> Iterator[Document]:
+        """The decisions that count towards a figure, and have these members."""
+        for _, outcomes in self._stretches(self._positions(after)):
+            found = (one.describe() for one in outcomes if one.counts_as(figure))
+            yield from (one for one in found if alike.items() <= one.items())
 
-    def _positions(self) -> "array[int]":
+    def _positions(self, after: int | None = None) -> "array[int]":
+        wanted = replace(_filter_of(self.asked["scope"]), after=after)
         with self._service.view(str(self.seq)) as view:
-            return array("q", positions_of(view, _filter_of(self.asked["scope"]), view.positions))
+            return array("q", positions_of(view, wanted, view.positions))
 
     def _stretches(self, positions: "array[int]") -> Iterator[tuple[int, list[Outcome]]]:
         draft = Draft(self.asked["policy"])

@@ -23,7 +23,11 @@ def test_the_readmes_commands_run(tmp_path):
     shown = shell(tour, tmp_path)
     assert "Recorded 5 decisions, 2 evaluations, 1 passport, 1 policy, 2 tasks" in shown
     assert "VERIFIED" in shown
-    for page, word in ("results", "UNOFFICIAL"), ("passports", "1 confirmed"):
+    for page, word in (
+        ("results", "UNOFFICIAL"),
+        ("passports", "1 confirmed"),
+        ("console", "By subgroup"),
+    ):
         (commands,) = re.findall(
             r"```sh\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL
         )

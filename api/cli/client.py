@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from medledger.api.cli.output import say
-from medledger.runtime.link import ask, send
+from medledger.runtime.link import ask, send, stream
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError
 from medledger.service.folder import Folder
@@ -30,7 +30,7 @@ class Client:
         self._http = http
         self.read_file: Callable[[str], bytes] = lambda path: send(http, "GET", f"/{path}")
 
-    def get(self, path: str, **query: Any) -> Document:
+    def get(self, path: str, /, **query: Any) -> Document:
         return ask(self._http, "GET", path, params=_given(query))
 
     def get_all(self, path: str, name: str, **query: Any) -> Document:
@@ -59,6 +59,16 @@ class Client:
             if value is not None and value is not False
         }
         return self.post(path + "?dry_run=true" * dry_run, given)
+
+    def stream(self, path: str, query: Document) -> Iterator[bytes]:
+        return stream(self._http, "GET", path, params=_given(query))
+
+    def lines(self, path: str, **query: Any) -> Iterator[bytes]:
+        """Each as soon as it is whole."""
+        rest = b""
+        for piece in self.stream(path, query):
+            *whole, rest = (rest + piece).split(b"\n")
+            yield from whole
 
     def download(self, path: str, **query: Any) -> bytes:
         return send(self._http, "GET", path, params=_given(query))

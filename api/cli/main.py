@@ -7,7 +7,9 @@ from typer import Typer
 
 from medledger.api.cli import (
     access,
+    asking,
     auditing,
+    backtesting,
     custody,
     demo,
     erasure,
@@ -25,6 +27,7 @@ from medledger.api.cli import (
     setup,
     surgeval,
     timestamps,
+    webhooks,
 )
 from medledger.api.cli.output import say, show_json
 from medledger.ledger.proofs import ProofError
@@ -41,6 +44,7 @@ app = Typer(
 _COMMANDS: list[Callable[..., None]] = [
     *(demo.demo, setup.init, setup.serve, queries.status, importing.import_files),
     *(results.leaderboard, results.report_card, queries.decisions, passports.exposure),
+    *(asking.ask, backtesting.backtest, queries.acknowledge),
     *(queries.findings, queries.log, queries.entry, queries.schema),
     *(jobs.anchor, jobs.expire, jobs.rebuild, custody.scrub, custody.recover),
     *(exporting.export, auditing.verify, auditing.monitor, custody.witness),
@@ -65,6 +69,7 @@ for name, group in {
     "key": custody.key,
     "erase": erasure.erase,
     "hold": erasure.hold,
+    "webhook": webhooks.webhook,
     "clock": jobs.clock,
     "timestamp": timestamps.timestamp,
 }.items():

@@ -39,7 +39,7 @@ def table(
     from rich.table import Column, Table
     from rich.text import Text
 
-    columns = [Column(heading, overflow="fold") for heading in headings]
+    columns = [Column(Text(printable(heading)), overflow="fold") for heading in headings]
     shown = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in rows:  # as Text, so that nobody's name is read as markup
         shown.add_row(*[Text("-" if cell is None else printable(str(cell))) for cell in row])

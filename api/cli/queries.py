@@ -1,22 +1,28 @@
 """Questions about history."""
 
+import json
+import sys
+from collections.abc import Iterator
 from typing import Annotated
 
+import orjson
 from typer import Argument, Option
 
 from medledger.api.cli import views
 from medledger.api.cli.client import connect
-from medledger.api.cli.options import HERE, AsOf, Data, Json, Url
+from medledger.api.cli.options import HERE, AsOf, Data, Json, Reason, Url
 from medledger.api.cli.output import emit, show_json
+from medledger.schemas.refusals import InvalidError, RefusedError, UnavailableError
 
 After = Annotated[int | None, Option(metavar="SEQ", help="Begin after this entry.")]
 
 
 def decisions(
     by: Annotated[
-        str, Option(help="What to count by: host, day, action, rule_id, …")
+        str, Option(help="What to count by: host, day, action, rule_id, unresolved, …")
     ] = "host,action",
     each: Annotated[bool, Option("--list", help="List them, in place of counting.")] = False,
+    fhir: Annotated[bool, Option("--fhir", help="Write them all as FHIR R4 AuditEvents.")] = False,
     host: str | None = None,
     passport: Annotated[str | None, Option(help="A passport's id or SHA-256.")] = None,
     policy: Annotated[str | None, Option(help="A policy's name or SHA-256.")] = None,
@@ -43,7 +49,11 @@ def decisions(
     }
     wanted |= {"action": action, "finding": finding, "since": since, "until": until, "as_of": as_of}
     with connect(data, url) as client:
-        if each or envelope_hash:
+        if fhir:
+            sys.stdout.buffer.writelines(
+                client.stream("/v1/decisions/fhir", wanted | {"envelope_hash": envelope_hash})
+            )
+        elif each or envelope_hash:
             found = client.get("/v1/decisions", cursor=after, envelope_hash=envelope_hash, **wanted)
             emit(found, as_json, views.decisions)
         else:
@@ -56,18 +66,50 @@ def findings(as_of: AsOf = None, data: Data = HERE, url: Url = None, as_json: Js
         emit(client.get_all("/v1/findings", "entries", as_of=as_of), as_json, views.findings)
 
 
+def acknowledge(
+    seq: Annotated[int, Argument(help="For a decision, it covers its host's earlier ones too.")],
+    code: Annotated[str, Argument(help="The finding's code.")],
+    reason: Reason,
+    data: Data = HERE,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Record that the board has seen a finding."""
+    with connect(data, url) as client:
+        answer = client.state("/v1/findings/acknowledge", target=seq, code=code, reason=reason)
+        emit(answer, as_json, lambda _: views.recorded(answer, f"Acknowledged {code}"))
+
+
 def log(
     event_type: Annotated[str | None, Option("--type", help="Such as passport.revoked.")] = None,
     after: After = None,
+    follow: Annotated[
+        bool, Option("--follow", help="Print each new one as a line of JSON.")
+    ] = False,
     as_of: AsOf = None,
     data: Data = HERE,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
     """The log's entries, a page at a time."""
+    if follow and as_of:
+        raise InvalidError("cannot go with --as-of", field="--follow")
     with connect(data, url) as client:
+        if follow:
+            _follow(client.lines("/v1/events", type=event_type, after=after))
         answer = client.get("/v1/entries", type=event_type, cursor=after, as_of=as_of)
     emit(answer, as_json, views.entries)
+
+
+def _follow(lines: Iterator[bytes]) -> None:
+    last = ""
+    for name, _, value in (line.decode().partition(": ") for line in lines):
+        last = value if name == "id" else last
+        if name == "data" and "seq" not in (sent := orjson.loads(value)):
+            raise RefusedError(sent)
+        if name == "data":
+            print(json.dumps(sent), flush=True)  # in ASCII, which cannot steer a terminal
+    raise UnavailableError(f"the server has stopped: go on with --after {last}")
 
 
 def entry(seq: int, data: Data = HERE, url: Url = None, as_json: Json = True) -> None:

@@ -109,7 +109,11 @@ def findings(answer: Document) -> None:
         [entry["seq"], entry["type"], entry["actor_name"], found["code"], detail]
         for entry in answer["entries"]
         for found in entry["findings"]
-        for detail in ["since resolved: " * found["resolved"] + found["detail"]]
+        for detail in [
+            "since resolved: " * found["resolved"]
+            + "acknowledged: " * bool(found["acknowledged"])
+            + found["detail"]
+        ]
     )
     table(f"Findings {as_of(answer)}", ["Entry", "Type", "Actor", "Code", "Detail"], rows)
 

@@ -8,7 +8,7 @@ from medledger.schemas.text import printable
 NOT_MEASURED = "not measured"
 
 _TONES = {
-    **dict.fromkeys(["active", "valid", "standing", "published", "confirmed", "current"], "good"),
+    **dict.fromkeys(["active", "valid", "published", "confirmed", "current"], "good"),
     **dict.fromkeys(["allow", "clean", "verified", "met", "qualified", "independent"], "good"),
     **dict.fromkeys(["reporting", "passed", "re-derived", "added", "sealed"], "good"),
     **dict.fromkeys(["suspended", "defer_to_human", "route_to_fallback", "at-risk"], "warn"),
@@ -49,7 +49,8 @@ def cell(value: Any, href: str | None = None) -> Cell:
         return Cell(value, f"{value:,}" if isinstance(value, int) else f"{value:g}", href, "number")
     if isinstance(value, list):
         return Cell(value, "", style="list")
-    return Cell(value, str(value), href)
+    text = str(value)  # a short name is not broken at its hyphens
+    return Cell(value, text, href, "whole" * (len(text) < 30 and " " not in text))
 
 
 def count(number: int, href: str, share_of: int | None = None) -> Cell:

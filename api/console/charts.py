@@ -65,7 +65,7 @@ def over_time(
         "levels": [(_TOP + _PLOT * (1 - tick / ticks[-1]), f"{tick:,}") for tick in ticks],
         "dates": _dates([(_LEFT + (at + 0.5) * step, str(s[0])) for at, s in enumerate(spans)]),
     }
-    return _chart(drawn, Table("over_time", "Its figures", Held(rows), columns, limit=10))
+    return _chart(drawn, Table("over_time", "", Held(rows), columns, limit=10))
 
 
 def ranks(visit: Visit, name: str, history: Sequence[Document], board: str) -> Custom:
@@ -102,10 +102,11 @@ def ranks(visit: Visit, name: str, history: Sequence[Document], board: str) -> C
         "levels": [(height(rank), str(rank)) for rank in range(1, lowest + 1, ceil(lowest / 6))],
         "dates": _dates([(_LEFT + 30 + at * step, m["time"]) for at, m in enumerate(history)]),
     }
-    return _chart(drawn, Table(name, "Its figures", Held(rows), columns, limit=10))
+    return _chart(drawn, Table(name, "", Held(rows), columns, limit=10))
 
 
 def _chart(drawn: Document, table: Table) -> Custom:
+    table.title = f"{drawn['title']}, in figures"
     frame = {"width": _WIDTH, "height": _HEIGHT, "left": _LEFT, "bars": [], "lines": []}
     return Custom("chart.html", frame | {"legend": []} | drawn, table)
 

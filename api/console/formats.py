@@ -25,6 +25,7 @@ def twin(visit: Visit, sheet: Sheet) -> Document:
     parts = list(sheet.parts())
     return visit.view.answer(
         title=sheet.title,
+        simulated=visit.view.store.payload(0).get("simulated", False),
         notices=[part.text for part in parts if isinstance(part, Notice)],
         tables={part.name: _page(visit, part) for part in parts if isinstance(part, Table)},
         texts={part.title: part.text for part in parts if isinstance(part, Code)},

@@ -40,4 +40,4 @@ def progress(caller: Tester, ledger: Ledger, seq: int) -> Response:
 @router.get("/{seq}/changes", response_class=Response)
 def changes(caller: Tester, ledger: Ledger, seq: int) -> Response:
     """Every decision that would change, as JSON Lines."""
-    return as_lines(Backtest(ledger, caller, seq).changes())
+    return as_lines(Backtest(ledger, caller, seq).behind("changed"))

@@ -58,8 +58,12 @@ class Filters(AsOf):
         return reading.visible_to(caller, DecisionFilter(**named))
 
 
-class Listing(Filters, Ordered):
+class Seeking(Filters):
     envelope_hash: str | None = Field(None, pattern="^sha256:[0-9a-f]{64}$")
+
+
+class Listing(Seeking, Ordered):
+    pass
 
 
 class Explaining(AsOf):
@@ -93,7 +97,7 @@ def counts(caller: Reader, ledger: Ledger, query: Annotated[Counting, Query()]) 
 
 
 @router.get("/v1/decisions/fhir", response_class=Response)
-def as_fhir(caller: Reader, ledger: Ledger, query: Annotated[Filters, Query()]) -> Response:
+def as_fhir(caller: Reader, ledger: Ledger, query: Annotated[Seeking, Query()]) -> Response:
     """Every decision that matches, as a FHIR R4 AuditEvent on a line of its own."""
     with ledger.view(query.as_of) as view:
         return as_lines(reading.audit_events(ledger, view, query.wanted(caller)), FHIR_LINES)

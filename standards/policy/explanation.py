@@ -101,6 +101,8 @@ def _leaf_in_words(leaf: Document) -> str:
         return f"{path} is {'missing' if leaf.get('value') is False else 'present'}"
     if op == "within_envelope":
         return f"{path} against {leaf['ref']} is {leaf.get('value', 'within')}"
+    if op in ("in", "not_in") and isinstance(leaf.get("value"), list) and len(leaf["value"]) == 1:
+        op = "==" if op == "in" else "!="
     verb = _OF_TIMES.get(op, _VERBS[op]) if "as" in leaf else _VERBS[op]
     return f"{path} {verb} {leaf.get('ref') or _spelled(leaf['value'])}"
 

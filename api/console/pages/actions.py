@@ -78,7 +78,7 @@ def _sheet(
 ) -> Sheet:
     if visit.is_past:
         return Sheet(title, [Notice("The board acts only on the present.")])
-    verb = title.partition(" ")[0]
+    verb = title if len(title) < 24 else title.partition(" ")[0]
     confirmation = Field(
         "confirmed", "I have read what this does, and confirm it.", "checkbox", is_required=True
     )

@@ -1,7 +1,11 @@
 """A draft policy over the recorded envelopes of a period."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
+from operator import itemgetter
+from typing import Any
 
 import orjson
 
@@ -17,18 +21,20 @@ from medledger.api.console.blocks import (
     Held,
     Progress,
     Sheet,
+    Source,
     Table,
     facts,
     tiles,
 )
 from medledger.api.console.catalogue import page
-from medledger.api.console.cells import Link
+from medledger.api.console.cells import Cell, Link
 from medledger.api.console.pages import policies
 from medledger.api.console.selection import Selection
 from medledger.api.console.visit import ROOT, Digest, Position, Visit
 from medledger.projections.backtest import CHANGES_LISTED
 from medledger.projections.entries import EntryFilter, list_entries
 from medledger.projections.policies import policy_state
+from medledger.projections.view import View
 from medledger.schemas.canonical import Document, parse_json
 from medledger.schemas.limits import BodyGauge
 from medledger.schemas.refusals import InvalidError
@@ -46,7 +52,21 @@ _FIGURES = {
     "changed": "Would change",
     "newly_stopped": "Newly stopped",
     "newly_let_through": "Newly let through",
-    "not_replayable": "Could not be replayed",
+    "not_replayable": "Not replayed",
+}
+_REMARKS = {
+    "decisions": "In its scope",
+    "replayed": "From their envelopes",
+    "newly_stopped": "Allowed then, stopped now",
+    "newly_let_through": "Stopped then, allowed now",
+    "not_replayable": "Nothing is known of these",
+}
+_MOVE: Columns = {
+    "Was": lambda m: cells.state(m["action"]),
+    "Would be": lambda m: cells.state(m["draft_action"]),
+    "By the draft's rule": lambda m: (
+        m["draft_rule_id"] or (m["draft_action"] and "(no rule matched)")
+    ),
 }
 
 
@@ -130,88 +150,118 @@ def backtest(visit: Visit, seq: Position) -> Sheet:
     return Sheet(title, policies.warnings(policy), lead, links, _outcome(visit, run))
 
 
+@page("/backtests/{seq:position}/decisions", _NEEDS)
+def behind(
+    visit: Visit,
+    seq: Position,
+    figure: str = "changed",
+    host: str | None = None,
+    action: str | None = None,
+    draft_action: str | None = None,
+    draft_rule_id: str | None = None,
+    why_not: str | None = None,
+) -> Sheet:
+    if figure not in _FIGURES:
+        raise InvalidError(f"must be one of {', '.join(_FIGURES)}", field="figure")
+    run = Backtest(visit.service, visit.caller, seq, visit.query.get("as_of"))
+    named = {"host": host, "action": action, "draft_action": draft_action, "why_not": why_not}
+    alike: Document = {name: value for name, value in named.items() if value}
+    alike |= {"draft_rule_id": draft_rule_id} if draft_action or draft_rule_id else {}
+    table = _listing(visit, _FIGURES[figure], _Behind(run, figure, alike))
+    table.note = "; ".join(f"{name.replace('_', ' ')}: {value}" for name, value in alike.items())
+    return Sheet(
+        f"Decisions of backtest #{seq}",
+        [table],
+        links=[Link("The backtest", visit.url(f"/backtests/{seq}"))],
+    )
+
+
+@dataclass
+class _Behind:
+    run: Backtest
+    figure: str
+    alike: Document
+
+    def page(self, view: View, cursor: int | None, limit: int) -> tuple[Sequence[Any], int | None]:
+        found = list(islice(self.run.behind(self.figure, cursor, **self.alike), limit + 1))
+        return found[:limit], found[limit - 1]["seq"] if len(found) > limit else None
+
+    def every(self, service: Service, view: View) -> Iterator[Any]:
+        return self.run.behind(self.figure, **self.alike)
+
+
 def _outcome(visit: Visit, run: Backtest) -> Iterator[Block]:
     for step in run.run():
         if "result" not in step:
             yield Progress(step["done"], step["total"])
     result, policy = step["result"], run.asked["policy"]
-    anchors = {"not_replayable": "#obstacles", "decisions": "#hosts", "replayed": "#hosts"}
-    remarks = {
-        "newly_stopped": "Allowed then, stopped now",
-        "newly_let_through": "Stopped then, allowed now",
+
+    def count(number: int, figure: str, **alike: str) -> Cell:
+        return cells.count(
+            number, visit.url(f"/backtests/{run.seq}/decisions", figure=figure, **alike)
+        )
+
+    remarks = _REMARKS | {
+        "changed": f"{result['changed'] / (result['replayed'] or 1):.1%} of those replayed"
     }
-    remarks["changed"] = f"{result['changed'] / (result['replayed'] or 1):.1%} of those replayed"
     yield tiles(
-        "totals",
-        [
-            (label, cells.count(result[name], anchors.get(name, "#changes")), remarks.get(name, ""))
-            for name, label in _FIGURES.items()
-        ],
+        "totals", [(label, count(result[n], n), remarks[n]) for n, label in _FIGURES.items()]
     )
-    figures: Columns = {label: partial(_figure, name) for name, label in _FIGURES.items()}
-    figures["Share changed"] = lambda g: cells.measure(
-        100 * g["changed"] / g["replayed"] if g["replayed"] else None, places=1, most=100
-    )
-    moves: Columns = {
-        "Was": lambda m: cells.state(m["action"]),
-        "Would be": lambda m: cells.state(m["draft_action"]),
-        "By the draft's rule": lambda m: m["draft_rule_id"] or "(no rule matched)",
+    moved: Columns = _MOVE | {
+        "Decisions": lambda m: count(
+            m["count"], "changed", **{k: v for k, v in m.items() if k != "count"}
+        )
     }
     yield Table(
-        "moves",
-        "How verdicts would change",
-        Held(result["moves"]),
-        moves | {"Decisions": lambda m: cells.count(m["count"], "#changes")},
-        empty="None would change.",
+        "moves", "How verdicts would change", Held(result["moves"]), moved, empty="None would."
     )
-    hosts: Columns = {"Host": lambda g: cells.cell(g["host"], _decisions_of(visit, run, g["host"]))}
-    yield Table(
-        "hosts",
-        "By host",
-        Held(result["hosts"]),
-        hosts | figures,
-        empty="No decision is in this period.",
-    )
-    subgroups: Columns = {
+    by_host = _figures(lambda name, group: count(group[name], name, host=group["host"]))
+    yield Table("hosts", "By host", Held(result["hosts"]), {"Host": itemgetter("host")} | by_host)
+    named: Columns = {
         "Subgroup": lambda g: "(not known)" if g["subgroup"] is None else g["subgroup"]
     }
-    yield Table("subgroups", "By subgroup", Held(result["subgroups"]), subgroups | figures)
-    why: Columns = {"Why": lambda o: o["why"].capitalize(), "Decisions": lambda o: o["count"]}
+    note = "A case's subgroup is clinical data, so these figures lead to no single decision."
     yield Table(
-        "obstacles",
-        "What could not be replayed",
-        Held(result["obstacles"]),
-        why,
-        empty="All could be.",
+        "subgroups",
+        "By subgroup",
+        Held(result["subgroups"]),
+        named | _figures(lambda n, g: g[n]),
+        note,
     )
-    changed: Columns = {
-        "Decision": lambda c: visit.entry(c["seq"])._replace(
-            href=visit.url(f"/decisions/{c['seq']}")
-        ),
-        "Host": lambda c: c["host"],
-        "By the rule": lambda c: c["rule_id"] or "(no rule matched)",
-    }
-    note = f"This page holds the first {CHANGES_LISTED:,}, and its files hold them all." * (
+    why: Columns = {"Why": itemgetter("why")}
+    why["Decisions"] = lambda o: count(o["count"], "not_replayable", why_not=o["why"])
+    yield Table(
+        "obstacles", "What could not be replayed", Held(result["obstacles"]), why, empty="Nothing."
+    )
+    first = _listing(
+        visit, "Would change", Held(result["first_changes"], partial(run.behind, "changed"))
+    )
+    first.note = f"Here are the first {CHANGES_LISTED}. Its files hold them all." * (
         result["changed"] > CHANGES_LISTED
     )
-    source = Held(result["first_changes"], run.changes)
-    yield Table(
-        "changes", "The decisions that would change", source, changed | moves, note, limit=25
-    )
-    yield facts(
-        "scope",
-        "Its scope",
-        {cells.in_words(k): v for k, v in result["scope"].items()} or {"Decisions": "all"},
-    )
+    yield replace(first, limit=10)
+    scope = {cells.in_words(name): value for name, value in result["scope"].items()}
+    yield facts("scope", "Its scope", scope or {"Decisions": "all"})
     yield policies.rules(policy, "The draft's rules")
     yield Code("The draft", orjson.dumps(policy, option=orjson.OPT_INDENT_2).decode())
 
 
-def _figure(name: str, group: Document) -> int:
-    return int(group[name])
+def _figures(show: Callable[[str, Document], object]) -> Columns:
+    columns: Columns = {label: partial(show, name) for name, label in _FIGURES.items()}
+    columns["Changed, per cent"] = lambda group: cells.measure(
+        100 * group["changed"] / group["replayed"] if group["replayed"] else None, places=1
+    )
+    return columns
 
 
-def _decisions_of(visit: Visit, run: Backtest, host: str) -> str:
-    scope = run.asked["scope"]
-    named = {name: scope.get(name) for name in ("passport", "policy", "actor", "since", "until")}
-    return visit.url("/decisions/list", **named, host=host, as_of=run.seq)
+def _listing(visit: Visit, title: str, source: Source) -> Table:
+    columns: Columns = {
+        "Decision": lambda d: visit.entry(d["seq"])._replace(
+            href=visit.url(f"/decisions/{d['seq']}")
+        ),
+        "Host": itemgetter("host"),
+        "By the rule": itemgetter("rule_id"),
+    }
+    return Table(
+        "decisions", title, source, columns | _MOVE | {"Not replayed, as": itemgetter("why_not")}
+    )

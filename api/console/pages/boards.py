@@ -114,7 +114,13 @@ def _board(visit: Visit, board: Document, named: str, suffix: str) -> Iterator[B
     }
     title = f"{labels.board_subject(board)}, {labels.weighted(board)}"
     note = ". ".join(labels.board_notes(board | {"rows": []}))
-    yield Table(f"board{suffix}", title, Held(board["rows"]), columns, note)
+    yield Table(
+        f"{'board' if board['official'] else 'unofficial_what_if'}{suffix}",
+        title,
+        Held(board["rows"]),
+        columns,
+        note,
+    )
     leaders = [row["model_id"] for row in board["rows"][: charts.MOST_SERIES + 1] if row["rank"]]
     if board["official"] and board["task"] and leaders:
         history = rank_history(visit.view, board, leaders)

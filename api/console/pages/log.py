@@ -33,7 +33,9 @@ from medledger.projections import timeline
 from medledger.projections.access import actor_names
 from medledger.projections.entries import EntryFilter, list_entries
 from medledger.projections.findings import of_decision, on_entry
+from medledger.projections.passports import passport_ids
 from medledger.projections.search import MOST_MATCHES, search
+from medledger.projections.view import Page, View
 from medledger.schemas.canonical import Document
 from medledger.schemas.events import EVENTS
 from medledger.schemas.tool_events import FROM_FILES
@@ -56,6 +58,7 @@ _RECORDED = {
     "before": "That was done already, by this entry. Nothing new was recorded.",
 }
 _LONGEST_FACT = 4000
+_FIRST = {"model_id", "task", "index", "coverage", "error", "reason", "action", "name"}
 
 
 @page("/entries", Permission.READ_LOG)
@@ -169,19 +172,26 @@ def listing(visit: Visit, name: str, title: str, wanted: EntryFilter) -> Table:
             e["type"], _page_of(visit, e["seq"], e["type"], e["payload"].get("sha256"))
         ),
         "By": lambda e: e["actor_name"],
-        "About": lambda e: _about(e["payload"]),
+        "About": lambda e: e["passport_id"] or _about(e["payload"]),
         "Reason": lambda e: e["payload"].get("reason"),
     }
-    source = Asked(
-        "entries", partial(list_entries, wanted=wanted, with_payloads=True), backwards=True
-    )
+    source = Asked("entries", partial(_with_passports, wanted=wanted), backwards=True)
     return Table(name, title, source, columns, empty="No entry matches.")
+
+
+def _with_passports(view: View, page: Page, wanted: EntryFilter) -> Document:
+    """An event names a passport by its digest alone."""
+    answer = list_entries(view, page, wanted, with_payloads=True)
+    named = [entry["payload"].get("sha256") for entry in answer["entries"]]
+    ids = passport_ids(view, {digest for digest in named if digest})
+    for entry, digest in zip(answer["entries"], named, strict=True):
+        entry["passport_id"] = ids.get(digest)
+    return answer
 
 
 def _about(payload: Document) -> str | None:
     inner = (payload.get(name) for name in ("record", "result", "policy", "decision"))
     named = [payload, *(one for one in inner if isinstance(one, dict))]
-    named += [payload["passport"]["subject"]] if "passport" in payload else []
     names = "name model_id policy task run_id task_id generation version party hold code authority"
     found = (one.get(name) for name in names.split() for one in named)
     return next(
@@ -213,10 +223,10 @@ def _stated(visit: Visit, entry: Document, payload: Document) -> Iterator[tuple[
     yield "Recorded", cells.time(entry["recorded_utc"])
     if visit.caller.may(Permission.READ_LOG):
         yield "By", actor_names(visit.view.connection).get(entry["actor"])
-    inner = [payload.get(name) for name in ("record", "result", "decision", "policy", "derived")]
+    inner = [payload.get(name) for name in ("derived", "record", "result", "decision", "policy")]
     inner += [payload["passport"]["subject"]] if "passport" in payload else []
     for members in [*(one for one in inner if isinstance(one, dict)), payload]:
-        for name, value in members.items():
+        for name, value in sorted(members.items(), key=lambda member: member[0] not in _FIRST):
             label = cells.in_words(name.removesuffix("_utc")).replace("ha256", "HA-256")
             if name in ("target", "request") and isinstance(value, int):
                 yield label, visit.entry(value)

@@ -28,7 +28,7 @@ from medledger.projections.kinds import DecisionFilter
 from medledger.projections.view import EVERYTHING, Page
 from medledger.schemas.tool_events import FROM_FILES
 from medledger.service.health import health
-from medledger.standards.instants import DAY, format_span, require_instant, to_datetime
+from medledger.standards.instants import DAY, HOUR, MINUTE, require_instant, to_datetime
 from medledger.standards.roles import Permission
 
 DAYS = 30
@@ -164,11 +164,9 @@ def _last_anchor(visit: Visit) -> tuple[str, Cell, str]:
 
 
 def _age(span: int) -> str:
-    amount, unit = format_span(span).split()
-    return (
-        "Just now"
-        if unit == "seconds"
-        else f"{round(float(amount))} {unit.replace('minutes', 'min')} ago"
+    units = (2 * DAY, DAY, "days"), (HOUR, HOUR, "h"), (MINUTE, MINUTE, "min")
+    return next(
+        (f"{span // unit} {name} ago" for least, unit, name in units if span >= least), "Just now"
     )
 
 

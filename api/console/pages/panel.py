@@ -113,7 +113,7 @@ class _Controls:
 
     def field(self, path: str, text: str | None) -> Field:
         shape, hints = _shape_of(path), self.hints[path]
-        label = path.removeprefix("inference.").replace("_", " ").capitalize()
+        label = path.removeprefix("inference.").replace("_", " ").capitalize().replace("Ood", "OOD")
         if shape.get("maximum") == 1:
             return Field(path, label, "fraction", text)
         if hints and all(map(is_number, hints)):

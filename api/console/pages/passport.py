@@ -21,6 +21,7 @@ from medledger.api.console.cells import Cell, Link
 from medledger.api.console.visit import Digest, Visit
 from medledger.projections import exposure, passports, qualifications
 from medledger.schemas.canonical import Document
+from medledger.standards.medeval.weights import RETENTIONS
 from medledger.standards.passport import TRANSITIONS
 from medledger.standards.roles import Permission
 
@@ -31,7 +32,7 @@ VERBS = {
 }
 
 _CHECKS = {
-    "confirmed": "The ledger holds this result, and the figures agree with it.",
+    "confirmed": "They agree with the ledger's own result.",
     "differs": "These figures DIFFER from the result that the ledger holds.",
     "retracted": "The result behind these figures was RETRACTED.",
     "erased": "The result behind these figures was erased.",
@@ -203,11 +204,14 @@ def _evaluation(visit: Visit, at: int, item: Document, check: Document) -> Table
     rows = [
         ("Index", cells.measure(item["composite"]["index"], href, most=100)),
         (
-            "Coverage (share of the weight measured)",
+            "Coverage, out of 1",
             cells.measure(item["composite"]["coverage"], href, most=1),
         ),
         *(
-            (cells.in_words(name), cells.measure(raw and raw["score"], href, most=100))
+            (
+                cells.in_words(name) + " (retention)" * (name in RETENTIONS),
+                cells.measure(raw and raw["score"], href, most=100),
+            )
             for name, raw in item["dimensions"].items()
         ),
     ]

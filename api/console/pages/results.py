@@ -85,10 +85,7 @@ def retract(visit: Visit, seq: int) -> list[Link]:
 
 
 def _card(visit: Visit, card: Document) -> Iterator[Block]:
-    yield from (
-        Notice(f"This is {note}." if note.startswith("the") else f"Note: {note}.", "warn")
-        for note in labels.row_notes(card)
-    )
+    yield from (Notice(f"Note: {note}.", "warn") for note in labels.row_notes(card))
     for at, task in enumerate(card["tasks"], 1):
         href, board = (
             visit.entry_url(task["seq"]),
@@ -120,7 +117,7 @@ def _card(visit: Visit, card: Document) -> Iterator[Block]:
                 *_failures(task, href, at),
             ],
             task["task_name"] or task["task"],
-            "; ".join(notes).capitalize(),
+            "; ".join(notes),
         )
     if card["heldout"]:
         named: Columns = {
