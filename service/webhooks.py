@@ -10,7 +10,6 @@ import secrets
 from hashlib import sha256
 from typing import Any
 
-import orjson
 from sqlalchemy import Connection, delete, insert, select, update
 
 from medledger.anchors.authority import AuthorityError, exchange
@@ -18,7 +17,7 @@ from medledger.projections.notices import notices
 from medledger.projections.totals import BLOCK_SIZE
 from medledger.schemas import requests
 from medledger.schemas.addresses import is_loopback
-from medledger.schemas.canonical import Document
+from medledger.schemas.canonical import Document, canonical_json
 from medledger.schemas.refusals import ConflictError, InvalidError, NotFoundError
 from medledger.service.core import Service
 from medledger.service.tables import webhooks
@@ -116,7 +115,7 @@ def _change(service: Service, hook: Any, due: int, read_to: int, values: Documen
 
 
 def _send(hook: Any, notice: Document, seconds: int) -> str | None:
-    body = orjson.dumps(notice)
+    body = canonical_json(notice)  # the same bytes, and so the same id, on every attempt
     message_id = f"msg_{sha256(body).hexdigest()[:32]}"
     signature = hmac.digest(hook.secret, f"{message_id}.{seconds}.".encode() + body, "sha256")
     headers = {"webhook-id": message_id, "webhook-timestamp": str(seconds)}

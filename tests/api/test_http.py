@@ -29,6 +29,17 @@ WHO_MAY = {
     "GET /v1/decisions": "host board auditor",
     "GET /v1/decisions/counts": "host board auditor",
     "GET /v1/decisions/{seq}/envelope": "auditor",  # another host's
+    "GET /v1/decisions/fhir": "host board auditor",
+    "GET /v1/decisions/{seq}/explanation": "board auditor",  # another host's
+    "POST /v1/backtests": "host board auditor",
+    **{
+        f"GET /v1/backtests/{{seq}}{rest}": "board auditor"
+        for rest in ("", "/progress", "/changes")
+    },
+    "GET /v1/events": "board auditor",
+    "POST /v1/findings/acknowledge": "board",
+    **dict.fromkeys(["GET /v1/webhooks", "POST /v1/webhooks", "POST /v1/webhooks/remove"], ""),
+    "POST /v1/jobs/webhooks": "",
     "POST /v1/evaluations": "evaluator",
     "GET /v1/evaluations": OF_RESULTS,
     "GET /v1/leaderboards": OF_RESULTS,
@@ -133,7 +144,7 @@ def test_every_route_against_every_role(lite):
     clients = {role: lite.http(lite.token(role)) for role in ROLES}
     strangers = lite.http(), lite.http("mlt_unknown")
     for route, who in WHO_MAY.items():
-        verb, path = route.format(**values).split()
+        verb, path = route.format(**values).replace("/events", "/events?follow=false").split()
         for role, client in clients.items():
             status = client.request(verb, path).status_code
             may = who is None or role == "admin" or role in who.split()
@@ -249,6 +260,7 @@ def test_no_query_gets_a_server_error_and_a_mistyped_one_is_refused(ledger):
         for odd in "\0", "9" * 30, "-1", "'%_", "0001-01-01", "9999-12-31", "é" * 3000:
             target = re.sub("{.*?}", "%00" if odd == "\0" else odd, path)
             for query in [{p["name"]: odd} for p in parameters]:
+                query |= {"follow": False} if path == "/v1/events" else {}  # or it never ends
                 assert http.get(target, params=query).status_code < 500, (target, query)
     assert problem(http.get("/v1/passports?asof=3"), 422)["field"] == "asof"
     problem(http.get("/v1/nothing"), 404)
@@ -343,6 +355,6 @@ def test_the_consistency_proof_leads_from_a_kept_checkpoint(ledger):
 
 def test_the_docs_page_loads_nothing_from_elsewhere(lite):
     http = lite.http()
-    assets = re.findall(r'(?:src|href)="([^"]+)"', http.get("/", follow_redirects=True).text)
+    assets = re.findall(r'(?:src|href)="([^"]+)"', http.get("/docs").text)
     assert len(assets) == 3
     assert all(asset.startswith("/") and http.get(asset).is_success for asset in assets)

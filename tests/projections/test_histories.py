@@ -9,6 +9,7 @@ from nacl.signing import SigningKey
 
 from medledger.ledger.proofs import encode_b64
 from medledger.projections import rebuild
+from medledger.projections.rank_history import rank_history
 from medledger.schemas.events import EVENTS
 from medledger.schemas.refusals import ConflictError, InvalidError, NotFoundError
 from medledger.service import access
@@ -19,7 +20,7 @@ from medledger.standards.instants import DAY, HOUR, format_instant
 from medledger.standards.medeval.weights import V0_1
 from tests.projections.plain_replay import Replay, ranks_of
 from tests.support.ledgers import ADMIN, a_submission
-from tests.support.results import failure, propose, scoring
+from tests.support.results import boards, failure, propose, scoring
 
 WEIGHTS = {"0.1": V0_1.weights, "1.0": {"accuracy": 0.3, "calibration": 0.7}}
 LISTS = "specs interests tasks evaluations leaderboards leaderboards/classes generations issuers"
@@ -200,6 +201,16 @@ def test_every_as_of_answer_equals_a_plain_replay(ledger, seed):
         *("active", "suspended", "superseded", "expired", "revoked"),
         *("exposed", "flagged", "soon", "ranked"),
     }
+    for board in boards(ledger):
+        for moment in ledger.ask(rank_history, board, "abcd"):
+            wanted = {"task": board["task"], "weighting": board["weighting"]}
+            then = [
+                b
+                for b in boards(ledger, moment["seq"], **wanted)
+                if b["version"] == board["version"]
+            ]
+            ranks = {row["model_id"]: row["rank"] for one in then for row in one["rows"]}
+            assert moment["ranks"] == dict.fromkeys("abcd") | ranks
     for event in events:
         EVENTS[event.type].check(event.payload)
     assert rebuild.check(ledger.service.database)["equal"]

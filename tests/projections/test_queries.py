@@ -34,6 +34,8 @@ def busy(ledger, monkeypatch):
             a_submission(
                 ledger.clock.now() - rng.randrange(2 * DAY),
                 policy=rng.choice("pq"),
+                unresolved=rng.sample(["a", "b"], rng.randrange(3)),
+                mode=rng.choice(["log_only"] * 9 + ["enforce"]),
                 effective_action=rng.choice(["log_only"] * 5 + ["reject"]),
             )
             for _ in range(rng.randrange(1, 20))
@@ -58,7 +60,15 @@ def scan(ledger, events, wanted, as_of):
         if (
             event.seq <= as_of
             and wanted.host in (None, names[event.actor])
-            and all(getattr(wanted, n) in (None, said[n]) for n in ("policy", "action", "rule_id"))
+            and all(
+                getattr(wanted, n) in (None, said[n])
+                for n in ("policy", "action", "rule_id", "mode")
+            )
+            and wanted.unresolved in (None, *said["unresolved"])
+            and wanted.by_default in (None, said["rule_id"] is None)
+            and wanted.would_stop
+            in (None, said["mode"] == "log_only" and said["action"] != "allow")
+            and (wanted.after is None or event.seq > wanted.after)
             and wanted.envelope_hash in (None, said["envelope_hash"])
             and (wanted.finding in (None, *codes) or (wanted.finding == "any" and codes))
             and wanted.since <= parse_instant(said["ts"]) < wanted.until
@@ -73,22 +83,35 @@ def test_decision_filters_pages_and_counts_equal_a_scan(busy):
         "policy": ["p", "q"],
         "action": ["allow", "defer_to_human"],
         "rule_id": ["low-confidence"],
+        "mode": ["log_only"],
+        "unresolved": ["a", "b"],
+        "by_default": [True, False],
+        "would_stop": [True, False],
+        "after": [rng.randrange(busy.size) for _ in range(9)] + [31, 32],
         "finding": ["any", "effective_action_mismatch", "effective"],
         "since": [START + rng.randrange(5 * DAY) for _ in range(9)],
         "until": [START + rng.randrange(3 * DAY, 9 * DAY) for _ in range(9)],
     }
-    for _ in range(40):
+    for _ in range(80):
         wanted = DecisionFilter(
-            **{k: rng.choice(v) for k, v in choices.items() if rng.random() < 0.3}
+            **{k: rng.choice(v) for k, v in choices.items() if rng.random() < 0.2}
         )
         as_of = rng.choice([busy.size - 1, 63, 64, rng.randrange(busy.size)])
         due = list(scan(busy, events, wanted, as_of))
-        listed, cursor = [], -1
-        while cursor is not None:
-            page = busy.ask(list_decisions, Page(cursor, 37), wanted, as_of=as_of)
-            listed += [item["seq"] for item in page["decisions"]]
-            cursor = page["next_cursor"]
-        assert listed == [seq for seq, _, _ in due]
+        for backwards in False, True:
+            listed, cursor = [], Page().cursor
+            while cursor is not None:
+                page = busy.ask(list_decisions, Page(cursor, 37, backwards), wanted, as_of=as_of)
+                listed += [item["seq"] for item in page["decisions"]]
+                cursor = page["next_cursor"]
+            assert listed == sorted((seq for seq, _, _ in due), reverse=backwards)
+        paths = busy.ask(count_decisions, wanted, ["unresolved"], as_of=as_of)["groups"]
+        assert {g["unresolved"]: g["count"] for g in paths} == Counter(
+            path
+            for event in events
+            if event.seq in listed
+            for path in event.payload["decision"]["unresolved"] or [None]
+        )
         counted = busy.ask(count_decisions, wanted, ["host", "day"], as_of=as_of)
         groups = {(g["host"], g["day"]): g["count"] for g in counted["groups"]}
         assert groups == Counter(group for _, group, _ in due)

@@ -27,6 +27,7 @@ from medledger.standards.passport import Status
 from medledger.standards.roles import Permission
 
 _MONTHS = 3
+_EARLIEST, _LATEST = date(1971, 1, 1), date(9998, 1, 1)
 
 
 @page("/passports", Permission.READ_PASSPORTS)
@@ -54,7 +55,10 @@ def listed(
 @page("/calendar", Permission.READ_PASSPORTS)
 def calendar(visit: Visit, start: Day | None = None, day: Day | None = None) -> Sheet:
     today = to_datetime(visit.view.time).date()
-    firsts = [_month((start or day or today), ahead) for ahead in range(_MONTHS + 1)]
+    firsts = [
+        _month(min(max(start or day or today, _EARLIEST), _LATEST), ahead)
+        for ahead in range(_MONTHS + 1)
+    ]
     shown = period_of(firsts[0], firsts[-1] - timedelta(1))
     due = Counter(to_datetime(one).date() for one in passports.expiry_dates(visit.view, shown))
 
@@ -126,4 +130,4 @@ def listing(visit: Visit, name: str, title: str, source: Source) -> Table:
 
 def _month(day: date, ahead: int) -> date:
     year, month = divmod(day.year * 12 + day.month - 1 + ahead, 12)
-    return date(min(max(year, 2), 9998), month + 1, 1)
+    return date(year, month + 1, 1)
