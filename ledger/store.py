@@ -81,6 +81,10 @@ class Store:
         earlier = [(at - before.size, log) for at, log in before.logs()] if before else []
         return [*earlier, (0, self)]
 
+    def log_at(self, seq: int) -> tuple[int, "Store"]:
+        """The one of `logs` that holds a position."""
+        return [pair for pair in self.logs() if pair[0] <= seq][-1] if seq < 0 else (0, self)
+
     @cached_property
     def size(self) -> int:
         try:
@@ -147,7 +151,7 @@ class Store:
 
     def receipt(self, seq: int, checkpoint: str | None = None) -> Receipt:
         """Under the newest checkpoint of the entry's own log, unless an earlier one is given."""
-        zero, log = [pair for pair in self.logs() if pair[0] <= seq][-1] if seq < 0 else (0, self)
+        zero, log = self.log_at(seq)
         span, checkpoint = range(seq, seq + 1), checkpoint or log.checkpoint
         (entry,), (line,) = self.lines(tables.entries, span), self.lines(tables.payloads, span)
         path = prove_inclusion(seq - zero, Checkpoint.unverified(checkpoint).size, log.nodes)

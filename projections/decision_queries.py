@@ -12,7 +12,7 @@ from medledger.projections import totals
 from medledger.projections.access import actor_names
 from medledger.projections.erasures import payload_or_stand_in
 from medledger.projections.kinds import DecisionFilter, Kinds
-from medledger.projections.tables import KIND_TEXTS
+from medledger.projections.tables import TRAITS
 from medledger.projections.tables import envelope_tags as tags
 from medledger.projections.tally import Tally
 from medledger.projections.totals import block_of, span_of
@@ -22,7 +22,7 @@ from medledger.schemas.refusals import InvalidError
 from medledger.standards.decision import envelope_tag
 from medledger.standards.instants import format_instant, parse_instant
 
-GROUPINGS = ("host", "day", "signed", "finding", *KIND_TEXTS)
+GROUPINGS = ("host", "day", "passport_id", "passport_sha256", *TRAITS)
 
 _POSITIONS = "SELECT seq FROM decisions WHERE seq >= ? AND seq < ? AND ts >= ? AND ts < ?"
 

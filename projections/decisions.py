@@ -119,9 +119,9 @@ class DecisionProjector:
         decision, replay, findings = payload["decision"], payload["replay"], payload["findings"]
         paths = decision.get("unresolved")
         kind = (
-            actor,
             decision["passport_id"],
             payload.get("passport_sha256") or replay.get("passport_sha256"),
+            actor,
             decision["policy"],
             decision["policy_version"],
             payload.get("policy_sha256") or replay.get("policy_sha256"),
@@ -130,9 +130,9 @@ class DecisionProjector:
             decision["effective_action"],
             decision["mode"],
             replay["outcome"],
-            orjson.dumps(sorted(set(paths))).decode() if paths else None,
             "position" in payload,
-            " ".join([found["code"] for found in findings]) if findings else "",
+            tuple(sorted(set(paths))) if paths else (),
+            tuple({found["code"]: None for found in findings}) if findings else (),
         )
         return self._kinds.get(kind) or self._find_kind(kind, seq)
 
@@ -141,7 +141,8 @@ class DecisionProjector:
         kind_id = self._connection.scalar(_KIND, {"digest": digest})
         if kind_id is None:
             kind_id = seq
-            row = zip(tables.decision_kinds.columns.keys(), (seq, digest, *kind), strict=True)
+            values = seq, digest, *kind[:2], orjson.dumps(kind[2:]), bool(kind[-1])
+            row = zip(tables.decision_kinds.columns.keys(), values, strict=True)
             self._connection.execute(insert(tables.decision_kinds), dict(row))
         if len(self._kinds) >= _KINDS_REMEMBERED:
             self._kinds.clear()

@@ -1,9 +1,9 @@
 """The log's entries, by type, by actor and by when they were recorded."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from heapq import merge
-from itertools import islice
+from itertools import groupby, islice
 
 from sqlalchemy import select
 
@@ -36,18 +36,14 @@ def list_entries(
     view: View, page: Page, wanted: EntryFilter, *, with_payloads: bool = False
 ) -> Document:
     span = overlap(page.span, recorded_within(view, wanted.since, wanted.until))
-    positions = islice(_positions(view, page, span, wanted), page.limit + 1)
-    names = actor_names(view.connection)
+    return _page_of(view, page, _positions(view, page, span, wanted), with_payloads=with_payloads)
 
-    def describe(stored: tuple[Entry, bytes]) -> Document:
-        entry, line = stored
-        described = {**entry._asdict(), "actor_name": names.get(entry.actor)}
-        if with_payloads:
-            described["payload"] = payload_or_stand_in(view.connection, entry.seq, line)
-        return described
 
-    found = list(view.store.payload_lines(positions))
-    return view.page_of("entries", found, page, describe)
+def list_spans(view: View, page: Page, spans: Sequence[range]) -> Document:
+    """The entries that an erasure or a hold names, with their payloads."""
+    later = (overlap(span, page.span) for span in spans)
+    positions = (seq for seq, _ in groupby(merge(*later)))
+    return _page_of(view, page, positions, with_payloads=True)
 
 
 def recorded_within(view: View, since: Instant | None, until: Instant | None) -> range:
@@ -72,3 +68,17 @@ def _positions(view: View, page: Page, span: range, wanted: EntryFilter) -> Iter
     of_host = DecisionFilter(actor=wanted.actor, host=wanted.actor_name)
     decided = positions_of(view, of_host, span, page.limit + 1, backwards=page.backwards)
     return merge(rare, decided, reverse=page.backwards)
+
+
+def _page_of(view: View, page: Page, positions: Iterable[int], *, with_payloads: bool) -> Document:
+    names = actor_names(view.connection)
+
+    def describe(stored: tuple[Entry, bytes]) -> Document:
+        entry, line = stored
+        described = {**entry._asdict(), "actor_name": names.get(entry.actor)}
+        if with_payloads:
+            described["payload"] = payload_or_stand_in(view.connection, entry.seq, line)
+        return described
+
+    found = list(view.store.payload_lines(islice(positions, page.limit + 1)))
+    return view.page_of("entries", found, page, describe)

@@ -44,8 +44,13 @@ class Result(NamedTuple):
         return version == self.version and self.assessment["weighting"] in (weighting, None)
 
     def describe(self) -> Document:
-        named = {"model_id": self.model_id, "task": self.task, **self.labels, **self.assessment}
-        return named | {"seq": self.seq, "sha256": self.sha256}
+        named = {
+            "model_id": self.model_id,
+            "task": self.task,
+            "seq": self.seq,
+            "sha256": self.sha256,
+        }
+        return {**named, **self.labels, **self.assessment}
 
 
 def on_recorded(connection: Connection, event: Event) -> None:
@@ -121,6 +126,8 @@ def retractions(view: View) -> dict[str, Fact]:
 
 def standing_run(runs: Sequence[Result], retracted: dict[str, Fact]) -> Result:
     """Of one model's runs on one board: the newest, and a retracted one only if all are."""
+    if len(runs) == 1:
+        return runs[0]
     return max(runs, key=lambda run: (run.sha256 not in retracted, run.order))
 
 

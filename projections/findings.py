@@ -18,13 +18,16 @@ from medledger.standards.instants import format_instant
 _ROWS_PER_READ = 200
 
 
-def acknowledgements(view: View) -> dict[tuple[Any, str], Fact]:
-    """By entry and code; or for decisions, by host and code, the one that reaches furthest."""
-    found = facts(view.connection, view.size, "finding.acknowledged")
-    return {
-        (fact.payload.get("host", fact.payload["target"]), fact.about): fact
-        for fact in sorted(found, key=lambda fact: fact.payload["target"])
-    }
+def acknowledgements(view: View) -> dict[tuple[Any, str], list[Fact]]:
+    """By entry and code; or for decisions, by host and code. Each reaches further than the last."""
+    found: dict[tuple[Any, str], list[Fact]] = {}
+    for fact in facts(view.connection, view.size, "finding.acknowledged"):
+        earlier = found.setdefault(
+            (fact.payload.get("host", fact.payload["target"]), fact.about), []
+        )
+        if not earlier or earlier[-1].payload["target"] < fact.payload["target"]:
+            earlier.append(fact)
+    return found
 
 
 def list_findings(view: View, page: Page, only_open: bool = False) -> Document:
@@ -49,7 +52,7 @@ def on_decisions(view: View, wanted: DecisionFilter) -> list[Document]:
     """For each host and code: how many, and how many since the board last acknowledged them."""
     flawed, groups = Tally.of(view, wanted).having(finding="any"), []
     for (actor, host, code), count in flawed.by("actor", "host", "finding").items():
-        fact = view.once(acknowledgements).get((actor, code))
+        fact = next(reversed(view.once(acknowledgements).get((actor, code), [])), None)
         after = fact.payload["target"] if fact else None
         still = (
             count if after is None else flawed.having(actor=actor, finding=code).after(after).total
@@ -60,8 +63,8 @@ def on_decisions(view: View, wanted: DecisionFilter) -> list[Document]:
 
 
 def _seen(view: View, seq: int, whose: int | str, code: str) -> Document | None:
-    fact = view.once(acknowledgements).get((whose, code))
-    return fact.describe() if fact and seq <= fact.payload["target"] else None
+    each = view.once(acknowledgements).get((whose, code), [])
+    return next((fact.describe() for fact in each if seq <= fact.payload["target"]), None)
 
 
 def _is_open(entry: Document) -> bool:

@@ -70,10 +70,14 @@ def interest_labels(view: View) -> Callable[[str], Document]:
     for fact in facts(view.connection, view.size, "interest.declared"):
         for model_id in fact.payload.get("models", ()):
             declared[model_id].append(fact.payload)
-    return lambda model_id: {
-        "operators_own": any(one.get("is_operator", False) for one in declared[model_id]),
-        "interests": sorted({one["party"] for one in declared[model_id]}),
+    labels = {
+        model_id: {
+            "operators_own": any(one.get("is_operator", False) for one in each),
+            "interests": sorted({one["party"] for one in each}),
+        }
+        for model_id, each in declared.items()
     }
+    return lambda model_id: labels.get(model_id) or {"operators_own": False, "interests": []}
 
 
 def list_interests(view: View, page: Page) -> Document:

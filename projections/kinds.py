@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from medledger.ledger.database import execute
 from medledger.projections.access import actor_names
-from medledger.projections.tables import KIND_TEXTS
+from medledger.projections.tables import TRAITS
 from medledger.projections.view import View
 from medledger.standards.instants import NEVER, Instant
 
@@ -20,9 +20,10 @@ Mask: TypeAlias = NDArray[np.bool_]
 # The actions that keep a model's answer from being used, once they are enforced.
 STOPPING = ("defer_to_human", "route_to_fallback", "reject")
 
-_STORED = ("actor", "signed", "findings", *KIND_TEXTS)
-_SELECT = f"SELECT id, {', '.join(_STORED)} FROM decision_kinds WHERE id < ? ORDER BY id"
-_EQUAL = "actor", "host", "rule_id", "action", "mode", "replay", "policy_version"
+_SELECT = (
+    "SELECT id, passport_id, passport_sha256, traits FROM decision_kinds WHERE id < ? ORDER BY id"
+)
+_EQUAL = "actor", "host", "rule_id", "action", "mode", "replay", "policy_version", "signed"
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class DecisionFilter:
     mode: str | None = None
     would_stop: bool | None = None
     unresolved: str | None = None
+    signed: bool | None = None
     replay: str | None = None
     finding: str | None = None
     since: Instant = 0
@@ -65,10 +67,14 @@ class Kinds:
 
     def __init__(self, view: View) -> None:
         rows = execute(view.connection, _SELECT, [view.size])
-        ids, *columns = list(zip(*rows, strict=True)) or [()] * (1 + len(_STORED))
+        ids, names, digests, traits = ([row[at] for row in rows] for at in range(4))
         self.ids: Integers = np.array(ids, np.int64)
-        self._stored = dict(zip(_STORED, columns, strict=True))
-        self._names = actor_names(view.connection)
+        self._passports = {"passport_id": names, "passport_sha256": digests}
+        self._set_of, sets = _coded(traits)
+        self._sets = list(map(traits_in, sets))
+        hosts = actor_names(view.connection)
+        for one in self._sets:
+            one["host"] = hosts[one["actor"]]
         self._traits: dict[str, tuple[Integers, list[Any]]] = {}
 
     def indices(self, packed: bytes) -> Integers:
@@ -76,11 +82,12 @@ class Kinds:
 
     def trait(self, name: str) -> tuple[Integers, list[Any]]:
         """Each kind's index into the trait's values. `finding` and `unresolved` have tuples."""
-        if name not in self._traits:
-            column = self._stored[{"host": "actor", "finding": "findings"}.get(name, name)]
-            codes = {value: at for at, value in enumerate(dict.fromkeys(column))}
-            coded = np.fromiter(map(codes.__getitem__, column), np.int64, len(column))
-            self._traits[name] = coded, list(map(self._reader(name), codes))
+        if name not in self._traits and name in self._passports:
+            codes, values = _coded(self._passports[name])
+            self._traits[name] = codes, [None if one is None else one.decode() for one in values]
+        elif name not in self._traits:
+            codes, values = _coded([one[name] for one in self._sets])
+            self._traits[name] = codes[self._set_of], values
         return self._traits[name]
 
     def among(self, name: str, values: Iterable[Any]) -> Mask:
@@ -120,11 +127,12 @@ class Kinds:
         mask: Mask = np.array(list(map(test, values)), bool)[codes]
         return mask
 
-    def _reader(self, name: str) -> Callable[[Any], Any]:
-        readers: dict[str, Callable[[Any], Any]] = {
-            "host": self._names.__getitem__,
-            "signed": bool,
-            "finding": lambda codes: tuple(dict.fromkeys(codes.split())),
-            "unresolved": lambda paths: tuple(orjson.loads(paths or b"[]")),
-        }
-        return readers.get(name, lambda v: v.decode() if isinstance(v, bytes) else v)
+
+def traits_in(stored: bytes) -> dict[str, Any]:
+    *single, unresolved, findings = orjson.loads(stored)
+    return dict(zip(TRAITS, (*single, tuple(unresolved), tuple(findings)), strict=True))
+
+
+def _coded(column: list[Any]) -> tuple[Integers, list[Any]]:
+    codes = {value: at for at, value in enumerate(dict.fromkeys(column))}
+    return np.fromiter(map(codes.__getitem__, column), np.int64, len(column)), list(codes)

@@ -90,7 +90,8 @@ class Boards:
 
     def _row(self, runs: list[Result], task: Document, published: Document) -> Document:
         run = standing_run(runs, self._retracted)
-        row = run.describe() | self._interests(run.model_id)
+        row = run.describe()
+        row |= self._interests(run.model_id)
         stated = row["contamination_status"]
         row["contamination_status"] = worst_contamination(stated, task.get("contamination_status"))
         row["recorded_before_weights"] = (

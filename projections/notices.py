@@ -1,21 +1,22 @@
 """What a stretch of the log holds that others should hear of: passports' states, and findings."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from sqlalchemy import func, select
 
+from medledger.projections.access import actor_names
+from medledger.projections.kinds import traits_in
+from medledger.projections.passports import list_changes
 from medledger.projections.tables import (
     actors,
     decision_kinds,
     decisions,
     events,
     findings,
-    passports,
 )
-from medledger.projections.tables import passport_changes as changes
-from medledger.projections.view import View
+from medledger.projections.view import EVERYTHING, View
 from medledger.schemas.canonical import Document
-from medledger.standards.instants import format_instant
 from medledger.standards.passport import Status
 
 _TYPES = {
@@ -36,22 +37,12 @@ def notices(view: View, span: range) -> list[Document]:
 
 
 def _of_passports(view: View, span: range) -> Iterator[tuple[str, Document]]:
-    """Whatever event caused it. An expiry that the job only confirms later is told once."""
-    past = changes.alias()
-    before = select(past.c.status).where(
-        past.c.passport == changes.c.passport, past.c.seq < changes.c.seq
-    )
-    query = (
-        select(changes, passports.c.sha256, passports.c.passport_id, passports.c.model_id)
-        .add_columns(before.order_by(past.c.seq.desc()).limit(1).scalar_subquery().label("before"))
-        .join_from(changes, passports, passports.c.seq == changes.c.passport)
-        .where(changes.c.seq.between(span[0], span[-1]))
-    )
-    for row in view.rows(query.order_by(changes.c.seq, changes.c.passport)):
-        if row.status in _TYPES and row.status != (row.before or Status.ACTIVE):
-            told = "seq", "sha256", "passport_id", "model_id", "reason"
-            data = {name: getattr(row, name) for name in told}
-            yield _TYPES[row.status], data | {"effective_utc": format_instant(row.effective)}
+    """Whatever event caused it."""
+    for change in list_changes(view, EVERYTHING, span)["changes"]:
+        is_plain_issue = (change["event"], change["status"]) == ("passport.issued", Status.ACTIVE)
+        if change["status"] in _TYPES and not is_plain_issue:
+            told = "seq", "sha256", "passport_id", "model_id", "reason", "effective_utc"
+            yield _TYPES[change["status"]], {name: change[name] for name in told}
 
 
 def _of_entries(view: View, span: range) -> Iterator[tuple[str, Document]]:
@@ -65,19 +56,23 @@ def _of_entries(view: View, span: range) -> Iterator[tuple[str, Document]]:
 
 def _of_decisions(view: View, span: range) -> Iterator[tuple[str, Document]]:
     """One for each host and set of codes, or a withdrawn passport in use would be a flood."""
-    seq, codes = decisions.c.seq, decision_kinds.c.findings
+    seq, kinds, names = decisions.c.seq, decision_kinds.c, actor_names(view.connection)
     query = (
-        select(actors.c.name, codes, func.min(seq), func.max(seq), func.count())
-        .join_from(decisions, decision_kinds, decision_kinds.c.id == decisions.c.kind)
-        .join(actors, actors.c.id == decision_kinds.c.actor)
-        .where(seq.between(span[0], span[-1]), codes != "")
+        select(kinds.traits, func.min(seq), func.max(seq), func.count())
+        .join_from(decisions, decision_kinds, kinds.id == decisions.c.kind)
+        .where(seq.between(span[0], span[-1]), kinds.is_flawed)
     )
-    for host, found, first, last, count in view.rows(query.group_by(actors.c.name, codes)):
-        yield _finding("decision.recorded", host, found.split(), first, last, count)
+    groups = defaultdict(list)
+    for stored, *figures in view.rows(query.group_by(kinds.traits)):
+        traits = traits_in(stored)
+        groups[names[traits["actor"]], traits["finding"]].append(figures)
+    for (host, codes), each in groups.items():
+        firsts, lasts, counts = zip(*each, strict=True)
+        yield _finding("decision.recorded", host, codes, min(firsts), max(lasts), sum(counts))
 
 
 def _finding(
-    kind: str, actor: str, codes: list[str], first: int, last: int, count: int
+    kind: str, actor: str, codes: Sequence[str], first: int, last: int, count: int
 ) -> tuple[str, Document]:
     data = {"seq": first, "last_seq": last, "count": count, "entry_type": kind}
     return "finding.recorded", data | {"actor_name": actor, "codes": list(dict.fromkeys(codes))}

@@ -1,6 +1,5 @@
 """Passports: the state of each, why it has it, and when it expires."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -148,11 +147,6 @@ def list_passports(view: View, page: Page, wanted: PassportFilter) -> Document:
     return view.page_of("passports", found, page, lambda row: Standing(*row).describe(view.time))
 
 
-def passport_ids(view: View, digests: Collection[str]) -> dict[str, str]:
-    query = select(passports.c.sha256, passports.c.passport_id)
-    return dict(view.rows(query.where(passports.c.sha256.in_(digests))))
-
-
 def count_by_status(view: View) -> dict[str, int]:
     each = select(_status_at(view.time).label("status")).join_from(
         passports, changes, newest_row(changes, passports.c.seq, view.size)
@@ -184,19 +178,23 @@ def expiring(view: View, page: Page, within: int, since: Instant = 0) -> Documen
 
 
 def list_changes(view: View, page: Page, span: range) -> Document:
-    """What the entries of a span did to passports. The cursor counts them."""
+    """What a span did to passports, less the expiries that it only confirmed. A cursor counts."""
+    past, named = changes.alias(), ("sha256", "passport_id", "model_id")
+    before = select(past.c.status).where(past.c.passport == changes.c.passport)
+    before = before.where(past.c.seq < changes.c.seq).order_by(past.c.seq.desc()).limit(1)
+    order = [c.desc() if page.backwards else c for c in (changes.c.seq, changes.c.passport)]
     query = (
-        select(changes, actors.c.name, passports.c.sha256, passports.c.passport_id)
+        select(changes, actors.c.name, *passports.c[named])
         .join_from(changes, events, events.c.seq == changes.c.seq)
         .join(actors, actors.c.id == events.c.actor)
         .join(passports, passports.c.seq == changes.c.passport)
         .where(changes.c.seq >= span.start, changes.c.seq < min(span.stop, view.size))
-        .order_by(changes.c.seq, changes.c.passport)
+        .where(changes.c.status.is_distinct_from(before.scalar_subquery()))
     )
     start = max(page.cursor, 0)
-    rows = view.rows(query.offset(start).limit(page.limit + 1))
+    rows = view.rows(query.order_by(*order).offset(start).limit(page.limit + 1))
     found = [
-        _describe_change(row) | {"sha256": row.sha256, "passport_id": row.passport_id}
+        _describe_change(row) | {name: getattr(row, name) for name in named}
         for row in rows[: page.limit]
     ]
     following = start + page.limit if len(rows) > page.limit else None

@@ -1,7 +1,8 @@
 """Finding what a position, a digest or a name stands for."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import islice
 
 from sqlalchemy import ColumnElement, Table, select
 
@@ -37,11 +38,25 @@ _NAMES = {
 
 
 def search(view: View, text: str, actor: str | None) -> list[Document]:
-    """By the start of a name, or 8 digits or more. With `actor`, only its decisions are found."""
+    """By part of a name, or 8 digits or more. With `actor`, only its decisions are found."""
     found: dict[int, Document] = {}
     for match in _matches(view, text.strip(), actor):
         found.setdefault(match["seq"], match)
     return sorted(found.values(), key=lambda match: -match["seq"])
+
+
+def names_of(view: View, digests: Collection[str]) -> dict[str, str]:
+    """Of those that the view holds: a passport's id, or a result's model."""
+    named = (
+        tables.passports.c.passport_id,
+        tables.evaluations.c.model_id,
+        tables.heldout_results.c.model_id,
+    )
+    queries = (
+        select(c.table.c.sha256, c).where(c.table.c.sha256.in_(digests), c.table.c.seq < view.size)
+        for c in named
+    )
+    return {digest: name for query in queries for digest, name in view.rows(query)}
 
 
 def _matches(view: View, text: str, actor: str | None) -> Iterator[Document]:
@@ -55,8 +70,14 @@ def _matches(view: View, text: str, actor: str | None) -> Iterator[Document]:
         wanted = DecisionFilter(actor=actor, envelope_hash=f"sha256:{digits}")
         for decision in list_decisions(view, Page(limit=MOST_MATCHES), wanted)["decisions"]:
             yield _match(view, decision["seq"], "its envelope's hash")
+    folded = text.casefold()
     for column, meaning in _NAMES.items() if text else ():
-        yield from _rows(view, column.table, column.between(text, text + "\U0010ffff"), meaning)
+        # Names are kept as bytes, whose case no database folds.
+        named = (
+            select(column).where(column.table.c.seq < view.size).order_by(column.table.c.seq.desc())
+        )
+        alike = (name for name in view.connection.scalars(named).all() if folded in name.casefold())
+        yield from _rows(view, column.table, column.in_(list(islice(alike, MOST_MATCHES))), meaning)
 
 
 def _rows(view: View, table: Table, wanted: ColumnElement[bool], by: str) -> Iterator[Document]:

@@ -277,20 +277,21 @@ chain_marks = Table(
 # Those on decisions are found through their kinds.
 findings = Table("findings", PROJECTIONS, position_key("seq"), _required("found", Canonical))
 
-# Decisions that agree on all of these are of one kind, named by the position of the first.
-KIND_TEXTS = (
-    *("passport_id", "passport_sha256", "policy", "policy_version", "policy_sha256"),
-    *("rule_id", "action", "effective_action", "mode", "replay", "unresolved"),
+# Decisions that agree on their passport and all these traits are of one kind, named by the position
+# of the first. The traits are one JSON array, since far fewer of those differ than kinds do.
+TRAITS = (
+    *("actor", "policy", "policy_version", "policy_sha256", "rule_id", "action"),
+    *("effective_action", "mode", "replay", "signed", "unresolved", "finding"),
 )
 decision_kinds = Table(
     "decision_kinds",
     PROJECTIONS,
     position_key("id"),
     _required("digest", LargeBinary),
-    _required("actor", Text),
-    *(Column(name, UserText) for name in KIND_TEXTS),
-    _required("signed", Boolean),
-    _required("findings", Text),
+    Column("passport_id", UserText),
+    Column("passport_sha256", UserText),
+    _required("traits", LargeBinary),
+    _required("is_flawed", Boolean),
     Index("ix_decision_kinds_digest", "digest", unique=True),
 )
 

@@ -36,7 +36,8 @@ def spans_of(payload: Document) -> list[range]:
 
 def parse_spans(text: str) -> list[list[int]]:
     matches = [
-        re.fullmatch(r" *(-?[0-9]{1,15})(?:-(-?[0-9]{1,15}))? *", part) for part in text.split(",")
+        re.fullmatch(r" *#?(-?[0-9]{1,15})(?: *(?:-|to) *#?(-?[0-9]{1,15}))? *", part)
+        for part in text.split(",")
     ]
     if not all(matches):
         raise InvalidError("must be positions, such as 12,40-55", field="entries")
@@ -53,7 +54,8 @@ def request_in_words(asked: Document) -> str:
         return (
             f"keep attachments {'for {days} days'.format(**asked) if asked['days'] else 'for ever'}"
         )
-    return f"erase the {asked['part']} of {spans_in_words(asked)}"
+    part = "content (payload)" if asked["part"] == "payload" else "envelope or file (attachment)"
+    return f"erase the {part} of {spans_in_words(asked)}"
 
 
 def without(spans: Iterable[range], others: Iterable[range]) -> list[range]:

@@ -2,7 +2,7 @@
 
 import sys
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated
 from urllib.parse import parse_qsl, urlsplit
 
 from typer import Argument, Option
@@ -45,14 +45,12 @@ def ask(
     query = dict(parse_qsl(address.query)) | dict(map(_pair, parameters or ()))
     query |= {"as_of": as_of} if as_of else {}
     with connect(data, url) as client:
-        if file_format:
-            wanted = query | {"format": file_format.value, "table": table_name}
+        if file_format or name.endswith(("/fhir", "/receipt")):
+            wanted = query | {"format": (file_format or Format.JSONL).value, "table": table_name}
             sys.stdout.buffer.writelines(client.stream(path, wanted))
             return
-        answer = client.get(path, **query | {"format": "json"})
-    if "tables" not in answer:  # a receipt
-        as_json = True
-    elif table_name:
+        answer = client.get(path, **query | {"format": "json" if as_json else "shown"})
+    if table_name:
         if table_name not in answer["tables"]:
             raise InvalidError(f"must be one of {', '.join(answer['tables'])}", field="--table")
         answer["tables"] = {table_name: answer["tables"][table_name]}
@@ -65,7 +63,7 @@ def show_page(answer: Document) -> None:
         show(f"  {notice}")
     for name, one in answer["tables"].items():
         more = f"There are more: add --table {name} --format csv" if one["next"] else ""
-        rows = ([_text(value) for value in row.values()] for row in one["rows"])
+        rows = (list(row.values()) for row in one["rows"])
         show()
         title = f"{one['title']} [{name}]".lstrip()
         table(title, list(one["columns"].values()), rows, filter(None, [one["note"], more]))
@@ -76,7 +74,3 @@ def _pair(text: str) -> tuple[str, str]:
     if not is_pair:
         raise InvalidError("must be NAME=VALUE", field=text)
     return name, value
-
-
-def _text(value: Any) -> Any:
-    return "; ".join(map(str, value)) if isinstance(value, list) else value

@@ -51,6 +51,8 @@ def backtest(
                     progress("Replaying", step["done"], step["total"])
     if "result" not in step:
         raise UnavailableError(f"it was cut off: try `medledger ask backtests/{asked['seq']}`")
+    if not step["result"]["decisions"]:
+        say("No decision is in this scope: check its names and dates.")
     emit(step["result"], as_json, _show)
 
 

@@ -1,7 +1,7 @@
 """What a page is made of. The same blocks become its HTML, its JSON twin and its files."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 from medledger.api.console.cells import Link
@@ -115,7 +115,15 @@ class Group(Block):
     style: str = ""
 
     def parts(self) -> Iterator[Block]:
-        yield from (part for block in self.blocks for part in block.parts())
+        """A table takes the group's title along, since that says what its figures are of."""
+        for part in (part for block in self.blocks for part in block.parts()):
+            if self.title and isinstance(part, Table):
+                title = ": ".join(filter(None, [self.title, part.title]))
+                yield replace(
+                    part, title=title, note=" ".join(filter(None, [self.lead, part.note]))
+                )
+            else:
+                yield part
 
 
 @dataclass

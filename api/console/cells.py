@@ -46,7 +46,7 @@ def cell(value: Any, href: str | None = None) -> Cell:
     if isinstance(value, bool):
         return Cell(value, "Yes" if value else "No", href)
     if isinstance(value, int | float):
-        return Cell(value, f"{value:,}" if isinstance(value, int) else f"{value:g}", href, "number")
+        return Cell(value, f"{value:,}" if isinstance(value, int) else repr(value), href, "number")
     if isinstance(value, list):
         return Cell(value, "", style="list")
     text = str(value)  # a short name is not broken at its hyphens

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -11,7 +11,7 @@ import orjson
 from fastapi import Response
 
 from medledger.api.console.blocks import Code, Notice, Sheet, Table
-from medledger.api.console.cells import Cell
+from medledger.api.console.cells import Cell, cell
 from medledger.api.console.visit import Visit
 from medledger.api.http.responses import as_lines, as_stream
 from medledger.schemas.canonical import Document
@@ -21,13 +21,14 @@ from medledger.schemas.refusals import InvalidError
 _FORMULA = re.compile(r"(?:^|(?<=[;\t\r\n]))(?=[\s\"\0]*[-=+@\uff0d\uff1d\uff0b\uff20])")
 
 
-def twin(visit: Visit, sheet: Sheet) -> Document:
-    parts = list(sheet.parts())
+def twin(visit: Visit, sheet: Sheet, *, as_shown: bool) -> Document:
+    """`as_shown`, its cells are the page's words, for a terminal."""
+    parts, read = list(sheet.parts()), _texts if as_shown else _values
     return visit.view.answer(
         title=sheet.title,
         simulated=visit.view.store.payload(0).get("simulated", False),
         notices=[part.text for part in parts if isinstance(part, Notice)],
-        tables={part.name: _page(visit, part) for part in parts if isinstance(part, Table)},
+        tables={part.name: _page(visit, part, read) for part in parts if isinstance(part, Table)},
         texts={part.title: part.text for part in parts if isinstance(part, Code)},
     )
 
@@ -51,13 +52,13 @@ def attached(response: Response, name: str) -> Response:
     return response
 
 
-def _page(visit: Visit, table: Table) -> Document:
+def _page(visit: Visit, table: Table, read: Callable[[Table, Any], list[Any]]) -> Document:
     (items, following), keys = visit.rows_of(table), _keys(table)
     return {
         "title": table.title,
         "note": table.note,
         "columns": dict(zip(keys, table.columns, strict=True)),
-        "rows": [dict(zip(keys, _values(table, item), strict=True)) for item in items],
+        "rows": [dict(zip(keys, read(table, item), strict=True)) for item in items],
         "next": following,
     }
 
@@ -69,6 +70,19 @@ def _keys(table: Table) -> list[str]:
 def _values(table: Table, item: Any) -> list[Any]:
     made = [make(item) for make in table.columns.values()]
     return [one.value if isinstance(one, Cell) else one for one in made]
+
+
+def _texts(table: Table, item: Any) -> list[Any]:
+    """A digest stays whole, so that it can be given to the next command."""
+    made = [cell(make(item)) for make in table.columns.values()]
+    return [
+        "; ".join(map(str, one.value))
+        if one.style == "list"
+        else one.value
+        if "mono" in one.style
+        else one.text
+        for one in made
+    ]
 
 
 def _csv(headings: list[str], rows: Iterator[list[Any]]) -> Iterator[bytes]:

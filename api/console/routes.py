@@ -15,14 +15,16 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from medledger.api.console import formats, html, signin
-from medledger.api.console.blocks import Notice
+from medledger.api.console.blocks import Custom, Notice, Sheet
 from medledger.api.console.catalogue import PAGES, Listed
+from medledger.api.console.cells import Link
 from medledger.api.console.pages import (  # noqa: F401 - each lists its pages as it is imported
     actions,
     backtests,
     boards,
     decision,
     decisions,
+    entry,
     findings,
     log,
     overview,
@@ -67,7 +69,7 @@ class _Shared(BaseModel):
     """The parameters that every page takes."""
 
     as_of: str | None = None
-    format: Literal["html", "json", "csv", "jsonl"] = "html"
+    format: Literal["html", "json", "shown", "csv", "jsonl"] = "html"
     table: str | None = None
     limit: int | None = Field(None, ge=1, le=1000)
     page: dict[str, Position]
@@ -117,14 +119,23 @@ def _guarded(
 def _refuse(request: Request, refusal: RefusalError) -> Response:
     if request.query_params.get("format", "html") != "html":
         return as_problem(refusal)
-    if isinstance(refusal, UnauthenticatedError) and "authorization" not in request.headers:
+    if isinstance(refusal, UnauthenticatedError) and signin.is_browser(request):
         here = address(request.url.path, request.query_params)
         return RedirectResponse(address(_SIGN_IN, {"next": None if here == "/" else here}), 303)
     return html.bare("refusal.html", refusal.status, problem=refusal.problem())
 
 
 async def _serve(listed: Listed, request: Request) -> Response:
-    caller = await run_in_threadpool(signin.visitor, request)
+    try:
+        caller = await run_in_threadpool(signin.visitor, request)
+    except UnauthenticatedError as refusal:
+        if request.method != "POST" or not signin.is_browser(request):
+            raise
+        signin.require_own_site(request)
+        typed = await _form(request, _LARGEST_FORM)
+        here = address(request.url.path, request.query_params)
+        texts = [typed[name] for name in ("reason", "text") if typed.get(name)]
+        return html.bare("refusal.html", 401, problem=refusal.problem(), texts=texts, again=here)
     if listed.needs:
         caller.require(listed.needs)
     if "values" in request.query_params:  # to read an envelope is recorded under the reader's name
@@ -146,7 +157,7 @@ async def _serve(listed: Listed, request: Request) -> Response:
 def _show(
     listed: Listed, request: Request, caller: Caller, posted: _Fields, refusal: RefusalError | None
 ) -> Response:
-    query = {name: value for name, value in request.query_params.items() if value.strip()}
+    query = {name: value for name, value in request.query_params.items() if value}
     cursors = {name.removeprefix(CURSOR): v for name, v in query.items() if name.startswith(CURSOR)}
     try:
         shared = _Shared.model_validate(query | {"page": cursors})
@@ -157,17 +168,33 @@ def _show(
     service = request.app.state.service
     with service.view(shared.as_of and shared.as_of.strip().lstrip("#")) as view:
         visit = Visit(service, caller, view, request.url.path, query, shared.page, shared.limit)
-        sheet = listed.sheet(visit, own | request.path_params)
+        try:
+            sheet = listed.sheet(visit, own | request.path_params)
+        except RefusalError as error:
+            if shared.format != "html":
+                raise
+            return html.render(request, visit, _refused(visit, error), {}, error.status)
         if isinstance(sheet, Response):
             return sheet
         visit = replace(visit, view=sheet.view or view)
-        if shared.format == "json":
-            return as_json(formats.twin(visit, sheet))
+        if shared.format in ("json", "shown"):
+            return as_json(formats.twin(visit, sheet, as_shown=shared.format == "shown"))
         if shared.format != "html":
             return formats.as_file(visit, sheet, shared.table, shared.format)
         if refusal:
             sheet.blocks = [Notice(f"This was refused: {refusal}", "bad"), *sheet.blocks]
         return html.render(request, visit, sheet, posted, refusal.status if refusal else 200)
+
+
+def _refused(visit: Visit, error: RefusalError) -> Sheet:
+    """Within the console's frame, so that the date and the menu are still at hand."""
+    then = " at that date" * (visit.is_past and isinstance(error, NotFoundError))
+    links = [Link("Start this page afresh", visit.path)] * (
+        isinstance(error, InvalidError) and bool(visit.query)
+    )
+    return Sheet(
+        error.title, [Notice(f"{error}{then}.", "bad"), Custom("back.html", {})], links=links
+    )
 
 
 async def _sign_in(request: Request) -> Response:

@@ -1,5 +1,6 @@
 """Some decisions, as a page's address names them."""
 
+from collections import Counter
 from datetime import date
 from typing import Any, Self
 
@@ -10,20 +11,20 @@ from medledger.api.console.blocks import (
     Block,
 )
 from medledger.api.console.cells import Cell
-from medledger.api.console.visit import Day, Position, Visit, period_of
+from medledger.api.console.visit import Position, Visit, period_of
 from medledger.projections.kinds import DecisionFilter
 from medledger.projections.tally import Tally
 from medledger.projections.totals import overlap
 from medledger.schemas.decision import ACTIONS
 from medledger.service import reading
-from medledger.standards.instants import NEVER, require_instant
+from medledger.standards.instants import DAY, NEVER, format_instant, require_instant
 
 
 class Selection(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    start: Day | None = None
-    end: Day | None = None
+    start: date | None = None
+    end: date | None = None
     since: str | None = None
     until: str | None = None
     host: str | None = None
@@ -39,6 +40,7 @@ class Selection(BaseModel):
     mode: str | None = None
     would_stop: bool | None = None
     unresolved: str | None = None
+    signed: bool | None = None
     replay: str | None = None
     finding: str | None = None
     after: Position | None = None
@@ -58,7 +60,10 @@ class Selection(BaseModel):
         return visit.url(path, **self.model_dump() | narrower)
 
     def count(self, visit: Visit, number: int, of: int | None = None, /, **narrower: Any) -> Cell:
-        return cells.count(number, self.url(visit, **narrower), of)
+        counted = cells.count(number, self.url(visit, **narrower), of)
+        return (
+            counted._replace(href=None) if "" in narrower.values() else counted
+        )  # no filter is blank
 
     def whole_period(self) -> Self:
         return type(self)(start=self.start, end=self.end)
@@ -79,4 +84,10 @@ class Selection(BaseModel):
                 return self.url(visit, "/decisions", start=start, end=end)
             return self.url(visit, start=start, end=end, **{series: key})
 
+        # One host's wrong clock must not squeeze all other days into one bar.
+        tomorrow = format_instant(visit.view.time + DAY)[:10]
+        ahead = {key: n for key, n in counts.items() if key[0] > tomorrow}
+        if ahead and len(ahead) < len(counts) and not self.end:
+            title += f" (but for {sum(ahead.values()):,} dated ahead)"
+            counts -= Counter(ahead)
         return charts.over_time(title, counts, labels, link, (self.start, self.end))

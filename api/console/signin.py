@@ -21,13 +21,17 @@ def visitor(request: Request) -> Caller:
     """Only the console takes the cookie: the API never does."""
     if secret := session_of(request):
         return sessions.resume(request.app.state.service, secret)
-    if request.app.state.operator or "authorization" in request.headers:
+    if request.app.state.operator or not is_browser(request):
         return caller_of(request)
     raise UnauthenticatedError("sign in, or send a token as `Authorization: Bearer`")
 
 
+def is_browser(request: Request) -> bool:
+    return "authorization" not in request.headers
+
+
 def session_of(request: Request) -> str | None:
-    return None if "authorization" in request.headers else request.cookies.get(COOKIE)
+    return request.cookies.get(COOKIE) if is_browser(request) else None
 
 
 def form_key(request: Request) -> str:

@@ -16,14 +16,13 @@ from medledger.projections.view import View
 from medledger.schemas.refusals import InvalidError
 from medledger.service.callers import Caller
 from medledger.service.core import Service
-from medledger.standards.instants import DAY, NEVER, require_instant
-from medledger.standards.roles import Permission
+from medledger.standards.instants import DAY, NEVER, format_instant, require_instant
+from medledger.standards.roles import Permission, needed_to_read
 
 ROOT = "/console"
 CURSOR = "page."
 
 Position = Annotated[int, Field(ge=-FAR, le=FAR)]
-Day = Annotated[date, Field(ge=date(1970, 1, 1), le=date(9998, 12, 31))]
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
@@ -50,6 +49,23 @@ class Visit:
         """This page with other parameters, and each table at its start."""
         kept = {k: v for k, v in self.query.items() if not k.startswith((CURSOR, "format"))}
         return address(self.path, kept | changes)
+
+    @property
+    def is_future(self) -> bool:
+        return self.is_past and self.view.time > self.service.clock.now()
+
+    @property
+    def permanent_url(self) -> str | None:
+        """A position stays one. A date that has not ended yet would go on changing."""
+        given = self.query.get("as_of", "")
+        if self.view.time > self.service.clock.now() + DAY:
+            return None
+        moment = format_instant(min(self.view.time, self.service.clock.now()))
+        return self.again(as_of=given if given.lstrip("#-").isdigit() else moment)
+
+    def readable_url(self, seq: int | None, event_type: str) -> str | None:
+        is_readable = self.caller.may(needed_to_read(event_type, own=False))
+        return self.entry_url(seq) if is_readable else None
 
     def entry_url(self, seq: int | None) -> str | None:
         return None if seq is None else self.url(f"/entries/{seq}")

@@ -164,11 +164,8 @@ def _create_decisions() -> None:
     op.create_table(
         "decision_kinds",
         _position("id"),
-        *_required(digest=_BYTES, actor=_TEXT, signed=sa.Boolean, findings=_TEXT),
+        *_required(digest=_BYTES, traits=_BYTES, is_flawed=sa.Boolean),
         *_optional(passport_id=_BYTES, passport_sha256=_BYTES),
-        *_optional(policy=_BYTES, policy_version=_BYTES, policy_sha256=_BYTES),
-        *_optional(rule_id=_BYTES, action=_BYTES, effective_action=_BYTES, mode=_BYTES),
-        *_optional(replay=_BYTES, unresolved=_BYTES),
     )
     op.create_index("ix_decision_kinds_digest", "decision_kinds", ["digest"], unique=True)
     op.create_table(

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
+from math import inf
+from operator import itemgetter
 from statistics import fmean
 from typing import Any
 
@@ -17,19 +19,22 @@ def ranked(rows: Iterable[Document], figure: str = "index") -> list[Document]:
     def merit(row: Document) -> Any:
         return None if row["not_ranked_because"] else row[figure]
 
-    standing = sorted(rows, key=lambda r: (merit(r) is None, -(merit(r) or 0), r["model_id"]))
+    by_name = sorted(rows, key=itemgetter("model_id"))
+    standing = sorted(by_name, key=lambda row: inf if (value := merit(row)) is None else -value)
     board: list[Document] = []
     for value, tied in groupby(standing, merit):
         rank = None if value is None else len(board) + 1
-        board += [{"rank": rank, **row} for row in tied]
+        board += [row | {"rank": rank} for row in tied]
     return board
 
 
 def board_of(rows: Sequence[Document]) -> list[Document]:
     """A model that was scored on less than the others is never compared with them silently."""
     fullest = max((r["coverage"] for r in rows if not r["not_ranked_because"]), default=0)
-    partial = [row["coverage"] is not None and row["coverage"] < fullest for row in rows]
-    return ranked(row | {"less_coverage": less} for row, less in zip(rows, partial, strict=True))
+    board = ranked(rows)
+    for row in board:
+        row["less_coverage"] = row["coverage"] is not None and row["coverage"] < fullest
+    return board
 
 
 def reweighted(row: Document, weights: Mapping[str, float]) -> Document:
@@ -57,37 +62,46 @@ def class_row(model_id: str, by_task: Mapping[str, Document | None]) -> Document
         if row is None or row["not_ranked_because"]
     ]
 
-    def mean(numbers: Iterable[float | None]) -> float | None:
-        known = [number for number in numbers if number is not None]
-        return settled(fmean(known)) if known and not bars else None
+    beside, means = (
+        ("rank", "index", "coverage", "seq"),
+        {"index": None, "coverage": None, "robustness": {}} if bars else _means(rows),
+    )
+    row = {
+        "model_id": model_id,
+        **means,
+        "interests": rows[0]["interests"],
+        "not_ranked_because": bars,
+    }
+    row["tasks"] = {task: own and {n: own[n] for n in beside} for task, own in by_task.items()}
+    row["protocol"] = ", ".join(sorted({own["protocol"] for own in rows} - {None})) or None
+    row["contamination_status"] = worst_contamination(
+        *[own["contamination_status"] for own in rows]
+    )
+    for label in "train_capped", "simulated", "recorded_before_weights", "operators_own":
+        row[label] = any(map(itemgetter(label), rows))
+    for label in "rederived", "stated_only", "measured_not_scored":
+        row[label] = sorted(set().union(*map(itemgetter(label), rows)))
+    return row
+
+
+def _means(rows: Sequence[Document]) -> Document:
+    def mean(each: Sequence[Document], name: str) -> float | None:
+        known = [one[name] for one in each if one[name] is not None]
+        return settled(fmean(known)) if known else None
 
     measured = {
         name: [r["robustness"][name] for r in rows if name in r["robustness"]]
         for name in RETENTIONS
     }
-    beside = "rank", "index", "coverage", "seq"
+    robustness = {
+        name: {figure: mean(each, figure) for figure in each[0]}
+        for name, each in measured.items()
+        if each
+    }
     return {
-        "model_id": model_id,
-        "index": mean(row["index"] for row in rows),
-        "coverage": mean(row["coverage"] for row in rows),
-        "tasks": {task: row and {n: row[n] for n in beside} for task, row in by_task.items()},
-        "robustness": {
-            name: {figure: mean(one[figure] for one in each) for figure in each[0]}
-            for name, each in measured.items()
-            if each and not bars
-        },
-        "protocol": ", ".join(sorted({row["protocol"] for row in rows} - {None})) or None,
-        "contamination_status": worst_contamination(*(r["contamination_status"] for r in rows)),
-        **{
-            label: any(row[label] for row in rows)
-            for label in ("train_capped", "simulated", "recorded_before_weights", "operators_own")
-        },
-        **{
-            label: sorted({name for row in rows for name in row[label]})
-            for label in ("rederived", "stated_only", "measured_not_scored")
-        },
-        "interests": rows[0]["interests"],
-        "not_ranked_because": bars,
+        "index": mean(rows, "index"),
+        "coverage": mean(rows, "coverage"),
+        "robustness": robustness,
     }
 
 

@@ -75,6 +75,8 @@ def parse_weights(text: str) -> dict[str, float]:
             reason = "must name each dimension once, as in accuracy=0.6,calibration=0.4"
             raise InvalidError(reason, field="weights")
         weights[match[1]] = float(match[2])
+    if not any(weights.values()):
+        raise InvalidError("one at least must be above 0", field="weights")
     _WEIGHTS.check(
         weights := {name: weight for name, weight in weights.items() if weight}, "weights"
     )

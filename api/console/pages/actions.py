@@ -1,16 +1,19 @@
 """What the board does. Each page says what will happen, and asks to confirm with a reason."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from medledger.api.console import cells
 from medledger.api.console.blocks import Block, Field, Form, Held, Notice, Sheet, facts
 from medledger.api.console.catalogue import Submit, page
-from medledger.api.console.pages import passport, passports
-from medledger.api.console.pages.log import RETRACTABLE
+from medledger.api.console.pages import log, passport, passports
+from medledger.api.console.pages.entry import RETRACTABLE
 from medledger.api.console.visit import ROOT, Digest, Position, Visit
 from medledger.projections import erasures, exposure
+from medledger.projections.access import actor_names
 from medledger.projections.decision_queries import positions_of
+from medledger.projections.findings import on_entry
 from medledger.projections.kinds import DecisionFilter
 from medledger.projections.passports import passport_state
 from medledger.projections.tally import Tally
@@ -20,7 +23,7 @@ from medledger.schemas.refusals import InvalidError, NotFoundError, UnavailableE
 from medledger.service import erasure, evidence, reading
 from medledger.service.callers import Caller
 from medledger.service.core import Service
-from medledger.standards.erasure import parse_spans, request_in_words
+from medledger.standards.erasure import parse_spans, request_in_words, spans_of
 from medledger.standards.roles import Permission
 
 _Given = Mapping[str, str]
@@ -169,8 +172,14 @@ def acknowledge(visit: Visit, code: str, target: Position | None = None, actor: 
         )
         if (target := next(newest, None)) is None:
             raise NotFoundError("this host has no such finding")
-    entry = reading.entry_in(view, visit.caller, target)["entry"]
+    found = reading.entry_in(view, visit.caller, target)
+    entry, noted = (
+        found["entry"],
+        on_entry(view, target) or (found["payload"] or found["kept"]).get("findings", []),
+    )
     stated: Document = {"Finding": cells.coded(code), "On entry": visit.entry(target)}
+    stated["Recorded by"] = actor_names(view.connection).get(entry["actor"])
+    stated["Detail"] = [one["detail"] for one in noted if one["code"] == code]
     if entry["type"] == "decision.recorded":
         tally = Tally.of(view, DecisionFilter(actor=entry["actor"], finding=code))
         behind = visit.url("/decisions/list", actor=entry["actor"], finding=code, as_of=target)
@@ -225,10 +234,12 @@ def approve(visit: Visit, request: Position) -> Sheet:
                 "Asked by": asked["actor_name"],
                 "The reason that you approve": asked["reason"],
             }
+            about = [facts("request", "The request", stated)]
+            if spans := spans_of(asked) if "spans" in asked else []:
+                title = f"What it covers: {sum(map(len, spans)):,} in all"
+                about.append(replace(log.listing(visit, "entries", title, spans), limit=10))
             effect = "This erases at once, and cannot be undone. You must not be who asked for it."
-            return _sheet(
-                visit, "Approve an erasure", effect, [facts("request", "The request", stated)], []
-            )
+            return _sheet(visit, "Approve an erasure", effect, about, [])
     raise NotFoundError(f"entry {request} is not a request for an erasure")
 
 

@@ -19,11 +19,11 @@ from medledger.api.console.blocks import (
     Form,
     Group,
     Held,
+    Notice,
     Progress,
     Sheet,
     Source,
     Table,
-    facts,
     tiles,
 )
 from medledger.api.console.catalogue import page
@@ -143,10 +143,9 @@ def backtest(visit: Visit, seq: Position) -> Sheet:
     policy = run.asked["policy"]
     links = [Link("Its entry and proof", visit.url(f"/entries/{seq}"))]
     title = f"Backtest of {policy['policy']}, version {policy['policy_version']}"
-    lead = (
-        f"Against the decisions before entry #{seq}. It compares the policies' verdicts,"
-        " enforced or not."
-    )
+    scope = "; ".join(f"{name} {value}" for name, value in run.asked["scope"].items())
+    lead = f"Against the decisions before entry #{seq}" + f", narrowed by: {scope}" * bool(scope)
+    lead += ". It compares the policies' verdicts, enforced or not."
     return Sheet(title, policies.warnings(policy), lead, links, _outcome(visit, run))
 
 
@@ -201,6 +200,8 @@ def _outcome(visit: Visit, run: Backtest) -> Iterator[Block]:
             number, visit.url(f"/backtests/{run.seq}/decisions", figure=figure, **alike)
         )
 
+    if not result["decisions"]:
+        yield Notice("No decision is in this scope: check its names and dates.", "warn")
     remarks = _REMARKS | {
         "changed": f"{result['changed'] / (result['replayed'] or 1):.1%} of those replayed"
     }
@@ -240,8 +241,6 @@ def _outcome(visit: Visit, run: Backtest) -> Iterator[Block]:
         result["changed"] > CHANGES_LISTED
     )
     yield replace(first, limit=10)
-    scope = {cells.in_words(name): value for name, value in result["scope"].items()}
-    yield facts("scope", "Its scope", scope or {"Decisions": "all"})
     yield policies.rules(policy, "The draft's rules")
     yield Code("The draft", orjson.dumps(policy, option=orjson.OPT_INDENT_2).decode())
 

@@ -28,7 +28,10 @@ from medledger.api.console.selection import Selection
 from medledger.api.console.visit import Visit
 from medledger.api.http.responses import FHIR_LINES, as_lines
 from medledger.projections.decision_queries import list_decisions
+from medledger.projections.kinds import DecisionFilter
+from medledger.projections.search import names_of
 from medledger.projections.tally import Tally
+from medledger.projections.view import Page, View
 from medledger.schemas.canonical import Document
 from medledger.schemas.decision import ACTIONS
 from medledger.service import reading
@@ -65,16 +68,16 @@ def listed(visit: Visit, **given: str) -> Sheet:
     columns: Columns = {
         "Entry": lambda d: visit.entry(d["seq"])._replace(href=visit.url(f"/decisions/{d['seq']}")),
         "Decided": lambda d: cells.time(d["decided_utc"]),
+        "Action": lambda d: cells.state(d["decision"]["action"]),
         "Host": lambda d: d["host"],
-        "Passport": lambda d: visit.passport(d["decision"]["passport_id"], _known_passport(d)),
+        "Passport": lambda d: visit.passport(d["decision"]["passport_id"], d["held_passport"]),
         "Policy": lambda d: _ERASED if "erased" in d else d["decision"]["policy"],
         "Rule": lambda d: d["decision"]["rule_id"],
-        "Action": lambda d: cells.state(d["decision"]["action"]),
         "Mode": lambda d: cells.coded(d["decision"]["mode"]),
         "Replay": lambda d: cells.coded(d["replay"]["outcome"]),
         "Findings": lambda d: [cells.in_words(found["code"]) for found in d["findings"]],
     }
-    source = Asked("decisions", partial(list_decisions, wanted=wanted), backwards=True)
+    source = Asked("decisions", partial(_with_passports, wanted=wanted), backwards=True)
     title = f"{Tally.of(visit.view, wanted).total:,} in all, the newest first"
     table = Table("decisions", title, source, columns, empty="No decision matches.")
     links = [Link("Chart and totals", chosen.url(visit, "/decisions"))]
@@ -103,7 +106,7 @@ def summary(visit: Visit, chosen: Selection, series: str = "action") -> list[Blo
         (label, chosen.count(visit, tally.having(**narrower).total, None, **narrower), remark)
         for (label, remark), narrower in narrowed.items()
     ]
-    by = partial(_by_action, visit, chosen, tally)
+    by = partial(by_action, visit, chosen, tally)
     return [
         tiles("totals", figures),
         chosen.chart(visit, "Decisions over time", series),
@@ -114,7 +117,7 @@ def summary(visit: Visit, chosen: Selection, series: str = "action") -> list[Blo
     ]
 
 
-def _by_action(
+def by_action(
     visit: Visit, chosen: Selection, tally: Tally, name: str, title: str, traits: dict[str, str]
 ) -> Table:
     groups: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
@@ -179,9 +182,14 @@ def _narrower(traits: Document) -> Document:
     return traits | ({"by_default": True} if traits.get("rule_id", "") is None else {})
 
 
-def _known_passport(decision: Document) -> str | None:
-    is_known = "passport" not in decision["replay"].get("why", "")
-    return (decision["replay"] | decision).get("passport_sha256") if is_known else None
+def _with_passports(view: View, page: Page, wanted: DecisionFilter) -> Document:
+    """A decision can name a passport that the ledger does not hold."""
+    answer = list_decisions(view, page, wanted)
+    named = [(one["replay"] | one).get("passport_sha256") for one in answer["decisions"]]
+    held = names_of(view, set(filter(None, named)))
+    for one, digest in zip(answer["decisions"], named, strict=True):
+        one["held_passport"] = digest if digest in held else None
+    return answer
 
 
 def _filters(visit: Visit, chosen: Selection, *more: Field) -> list[Block]:

@@ -1,50 +1,32 @@
-"""The log: its entries, a search, and one entry with its proof."""
+"""The log: its entries, and a search."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
+from datetime import date
 from functools import partial
-from typing import Literal
-
-import orjson
-from fastapi import Response
 
 from medledger.api.console import cells
 from medledger.api.console.blocks import (
     Asked,
-    Block,
-    Code,
     Columns,
     Field,
     Form,
-    Group,
     Held,
-    Notice,
     Sheet,
     Table,
-    facts,
 )
 from medledger.api.console.catalogue import page
-from medledger.api.console.cells import Link
-from medledger.api.console.formats import attached
-from medledger.api.console.pages import findings
-from medledger.api.console.pages.results import retract
-from medledger.api.console.visit import Day, Position, Visit, period_of
+from medledger.api.console.visit import Visit, period_of
 from medledger.api.http.requests import EventType
-from medledger.projections import timeline
 from medledger.projections.access import actor_names
-from medledger.projections.entries import EntryFilter, list_entries
-from medledger.projections.findings import of_decision, on_entry
-from medledger.projections.passports import passport_ids
-from medledger.projections.search import MOST_MATCHES, search
+from medledger.projections.entries import EntryFilter, list_entries, list_spans
+from medledger.projections.replay import shifted
+from medledger.projections.search import MOST_MATCHES, names_of, search
 from medledger.projections.view import Page, View
 from medledger.schemas.canonical import Document
 from medledger.schemas.events import EVENTS
-from medledger.schemas.tool_events import FROM_FILES
-from medledger.service import disclosure, reading
-from medledger.standards.erasure import ERASABLE, spans_in_words
+from medledger.standards.erasure import request_in_words
 from medledger.standards.instants import format_instant
 from medledger.standards.roles import Permission, needed_to_read
-
-RETRACTABLE = ("evaluation.recorded", "heldout.scored", *FROM_FILES)
 
 _ROUTINE = (
     "decision.recorded",
@@ -53,12 +35,6 @@ _ROUTINE = (
     "anchor.recorded",
     "attachment.stored",
 )
-_RECORDED = {
-    "yes": "This is now on the log. Its receipt is your proof.",
-    "before": "That was done already, by this entry. Nothing new was recorded.",
-}
-_LONGEST_FACT = 4000
-_FIRST = {"model_id", "task", "index", "coverage", "error", "reason", "action", "name"}
 
 
 @page("/entries", Permission.READ_LOG)
@@ -66,8 +42,8 @@ def entries(
     visit: Visit,
     type: EventType | None = None,
     actor: str | None = None,
-    start: Day | None = None,
-    end: Day | None = None,
+    start: date | None = None,
+    end: date | None = None,
     routine: bool = False,
 ) -> Sheet:
     period, notable = period_of(start, end), [name for name in EVENTS if name not in _ROUTINE]
@@ -103,93 +79,60 @@ def found(visit: Visit, q: str = "") -> Sheet:
         "Entry": lambda m: visit.entry(m["seq"]),
         "Recorded": lambda m: cells.time(format_instant(m["recorded"])),
         "Event": lambda m: cells.coded(
-            m["type"], _page_of(visit, m["seq"], m["type"], m.get("sha256"))
+            m["type"], page_of(visit, m["seq"], m["type"], m.get("sha256"))
         ),
         "By": lambda m: names.get(m["actor"]) if caller.may(Permission.READ_LOG) else None,
         "Found by": lambda m: m["by"],
     }
     note = (
-        "Give an entry's number; the start of a model's, passport's, policy's or person's name; or"
-        " 8 digits or more of a digest. An envelope's hash must be whole. Each way finds the"
-        f" newest {MOST_MATCHES}."
+        "Give an entry's number; part of a name; 8 digits or more of the SHA-256 of a"
+        " passport, result"
+        " or policy; or an envelope's whole hash. An entry's own hashes are not searched. Each way"
+        f" finds the newest {MOST_MATCHES}."
     )
     table = Table("matches", f"Matches for “{q}”", Held(matches), columns, note, "Nothing matches.")
     return Sheet("Search", [table])
 
 
-@page("/entries/{seq:position}", Permission.READ_PASSPORTS)
-def entry(visit: Visit, seq: Position, recorded: Literal["yes", "before"] | None = None) -> Sheet:
-    found = reading.entry_in(visit.view, visit.caller, seq)
-    entry, payload = found["entry"], found["payload"] or found["kept"]
-    is_decision, may_read_log = (
-        entry["type"] == "decision.recorded",
-        visit.caller.may(Permission.READ_LOG),
-    )
-    noted = (
-        of_decision(visit.view, seq, entry["actor"], payload)
-        if is_decision
-        else on_entry(visit.view, seq)
-    )
-    blocks: list[Block] = [
-        *([Notice(_RECORDED[recorded], "good")] if recorded else []),
-        *[Notice("Its payload was erased. This is what the erasure kept.", "warn")]
-        * ("kept" in found),
-        *findings.of_entry(visit, seq, noted if may_read_log else _as_recorded(payload)),
-        Group(
-            [
-                facts("says", "What it says", dict(_stated(visit, entry, payload))),
-                _proof(visit, seq, entry),
-            ],
-            style="pair",
-        ),
-        Code("Its payload, as JSON", orjson.dumps(payload, option=orjson.OPT_INDENT_2).decode()),
-        Code("Its inclusion proof", found["proof"]),
-    ]
-    links = [Link("Download its receipt", visit.url(f"/entries/{seq}/receipt"), "primary")]
-    if (href := _page_of(visit, seq, entry["type"], payload.get("sha256"))) != visit.entry_url(seq):
-        links.append(Link("Explain it" if is_decision else "See what it is about", href))
-    links.append(Link("The ledger as of this entry", visit.url("", as_of=seq)))
-    links += retract(visit, seq) if entry["type"] in RETRACTABLE else []
-    if entry["type"] in ERASABLE and "kept" not in found:
-        links += visit.erasing("Erase", "/erasures/request", entries=seq)
-        links += visit.action(Permission.GOVERN, "Place a hold", "/erasures/hold", entries=seq)
-    return Sheet(f"Entry #{seq}: {cells.in_words(entry['type']).lower()}", blocks, links=links)
-
-
-@page("/entries/{seq:position}/receipt", Permission.READ_PASSPORTS)
-def receipt(visit: Visit, seq: Position) -> Response:
-    """With the anchor that dates it, if there is one yet."""
-    reading.entry_in(visit.view, visit.caller, seq)
-    text = orjson.dumps(disclosure.dated(visit.view, seq, {}), option=orjson.OPT_INDENT_2)
-    return attached(Response(text, media_type="application/json"), f"receipt-{seq}.json")
-
-
-def listing(visit: Visit, name: str, title: str, wanted: EntryFilter) -> Table:
+def listing(visit: Visit, name: str, title: str, wanted: EntryFilter | Sequence[range]) -> Table:
     columns: Columns = {
         "Entry": lambda e: visit.entry(e["seq"]),
         "Recorded": lambda e: cells.time(e["recorded_utc"]),
         "Event": lambda e: cells.coded(
-            e["type"], _page_of(visit, e["seq"], e["type"], e["payload"].get("sha256"))
+            e["type"], page_of(visit, e["seq"], e["type"], e["payload"].get("sha256"))
         ),
         "By": lambda e: e["actor_name"],
-        "About": lambda e: e["passport_id"] or _about(e["payload"]),
+        "About": lambda e: e["about"],
         "Reason": lambda e: e["payload"].get("reason"),
     }
-    source = Asked("entries", partial(_with_passports, wanted=wanted), backwards=True)
+    source = Asked("entries", partial(_described, wanted=wanted), isinstance(wanted, EntryFilter))
     return Table(name, title, source, columns, empty="No entry matches.")
 
 
-def _with_passports(view: View, page: Page, wanted: EntryFilter) -> Document:
-    """An event names a passport by its digest alone."""
-    answer = list_entries(view, page, wanted, with_payloads=True)
+def in_place(view: View, seq: int, event_type: str, payload: Document) -> Document:
+    """With the positions that it names as they stand now, if the ledger was recovered since."""
+    return shifted(event_type, payload, view.store.log_at(seq)[0])
+
+
+def _described(view: View, page: Page, wanted: EntryFilter | Sequence[range]) -> Document:
+    """An event names a passport or a result by its digest alone."""
+    if isinstance(wanted, EntryFilter):
+        answer = list_entries(view, page, wanted, with_payloads=True)
+    else:
+        answer = list_spans(view, page, wanted)
     named = [entry["payload"].get("sha256") for entry in answer["entries"]]
-    ids = passport_ids(view, {digest for digest in named if digest})
+    names = names_of(view, set(filter(None, named)))
     for entry, digest in zip(answer["entries"], named, strict=True):
-        entry["passport_id"] = ids.get(digest)
+        payload = in_place(view, entry["seq"], entry["type"], entry["payload"])
+        entry["about"] = names.get(digest) or _about(payload)
     return answer
 
 
 def _about(payload: Document) -> str | None:
+    if "part" in payload:
+        return request_in_words(payload)
+    if "request" in payload:
+        return f"the request of entry {payload['request']}"
     inner = (payload.get(name) for name in ("record", "result", "policy", "decision"))
     named = [payload, *(one for one in inner if isinstance(one, dict))]
     names = "name model_id policy task run_id task_id generation version party hold code authority"
@@ -199,7 +142,7 @@ def _about(payload: Document) -> str | None:
     )
 
 
-def _page_of(visit: Visit, seq: int, kind: str, sha256: str | None) -> str:
+def page_of(visit: Visit, seq: int, kind: str, sha256: str | None) -> str:
     pages = {
         "passport": "passports",
         "policy": "policies",
@@ -211,58 +154,3 @@ def _page_of(visit: Visit, seq: int, kind: str, sha256: str | None) -> str:
         return visit.url(f"/{noun}s/{seq}")
     is_named = noun in pages and len(sha256 or "") == 64
     return visit.url(f"/{pages[noun]}/{sha256}" if is_named else f"/entries/{seq}")
-
-
-def _as_recorded(payload: Document) -> list[Document]:
-    """For a reader who may not see what the board said of them."""
-    return [one | {"resolved": False, "acknowledged": None} for one in payload.get("findings", [])]
-
-
-def _stated(visit: Visit, entry: Document, payload: Document) -> Iterator[tuple[str, object]]:
-    """Its plain members, and those of the document that it records."""
-    yield "Recorded", cells.time(entry["recorded_utc"])
-    if visit.caller.may(Permission.READ_LOG):
-        yield "By", actor_names(visit.view.connection).get(entry["actor"])
-    inner = [payload.get(name) for name in ("derived", "record", "result", "decision", "policy")]
-    inner += [payload["passport"]["subject"]] if "passport" in payload else []
-    for members in [*(one for one in inner if isinstance(one, dict)), payload]:
-        for name, value in sorted(members.items(), key=lambda member: member[0] not in _FIRST):
-            label = cells.in_words(name.removesuffix("_utc")).replace("ha256", "HA-256")
-            if name in ("target", "request") and isinstance(value, int):
-                yield label, visit.entry(value)
-            elif name == "spans":
-                yield "Entries", spans_in_words(members)
-            elif name == "model_id":
-                yield "Model", visit.model(value)
-            elif (
-                isinstance(value, str | int | float)
-                and len(str(value)) <= _LONGEST_FACT
-                and not name.endswith("_b64")
-            ):
-                yield label if label not in ("Recorded", "By") else f"{label} (as stated)", value
-
-
-def _proof(visit: Visit, seq: int, entry: Document) -> Table:
-    anchor = timeline.first_anchor_over(visit.view, seq)
-    stated: Document = {"Timestamped": cells.state("not yet", tone="warn")}
-    if anchor:
-        href = visit.entry_url(anchor["seq"]) if visit.caller.may(Permission.READ_LOG) else None
-        stated = {
-            "Timestamped": cells.time(anchor["time_utc"], href),
-            "By the authority": anchor["authority"],
-        }
-        stated["That authority is"] = cells.state(
-            "self-issued" if anchor["self_issued"] else "independent"
-        )
-    stated |= {
-        "Payload's hash": cells.literal(entry["payload_hash"]),
-        "Previous entry's hash": cells.literal(entry["prev_hash"]),
-    }
-    stated["To check it"] = cells.literal(
-        f"medledger verify receipt-{seq}.json --key KEY --tsa-root ROOT"
-    )
-    note = (
-        "Its receipt shows anyone who holds the ledger's key that it is in the log, without"
-        " trusting this page."
-    )
-    return facts("proof", "Its proof", stated, note)

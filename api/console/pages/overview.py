@@ -77,7 +77,11 @@ def attention(visit: Visit, recent: Selection, rows: int = 5) -> Iterator[Block]
     used, in_use = _in_use(visit, recent)
     silent = [h for h in hosts.list_hosts(view, EVERYTHING)["hosts"] if h["state"] == "silent"]
     due, expiring = _expiring(visit)
-    found = _concern(len(entries["entries"]) + len(groups), visit.url("/findings"), "bad")
+    found = _concern(
+        len(entries["entries"]) + sum(group["open"] for group in groups),
+        visit.url("/findings"),
+        "bad",
+    )
     yield tiles(
         "attention",
         [

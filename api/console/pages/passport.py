@@ -49,7 +49,7 @@ def passport(visit: Visit, sha256: Digest) -> Sheet:
         Notice(why, status.tone),
         *(Notice(f"Finding: {found['detail']}", "bad") for found in state["findings"]),
         *_qualification(visit, sha256),
-        Group([_about(visit, state), _timeline(visit, state)], style="pair"),
+        _timeline(visit, state),
         Group(
             list(_computed(visit, state)),
             "Computed",
@@ -74,7 +74,13 @@ def passport(visit: Visit, sha256: Digest) -> Sheet:
                 Permission.GOVERN, verb.capitalize(), f"/passports/{sha256}/{verb}"
             )
     title = f"Passport {state['passport_id']}"
-    return Sheet(title, [*blocks, Code("The signed document", text)], links=links)
+    lead = (
+        f"Of {signed['subject']['model_name']}, by {state['issuer']}, until"
+        f" {cells.day_in_words(state['expiry_utc'])}."
+    )
+    return Sheet(
+        title, [*blocks, _about(visit, state), Code("The signed document", text)], lead, links
+    )
 
 
 def exposed(visit: Visit, answer: Document, sha256: str | None) -> Block:
@@ -126,7 +132,7 @@ def exposed(visit: Visit, answer: Document, sha256: str | None) -> Block:
 def _about(visit: Visit, state: Document) -> Table:
     subject = state["passport"]["subject"]
     stated = {
-        "State": cells.state(state["status"], visit.entry_url(state["history"][-1]["seq"])),
+        "State": cells.state(state["status"]),
         "Model": visit.model(state["model_id"]),
         "Name": subject["model_name"],
         "Issuer": state["issuer"],
@@ -143,7 +149,9 @@ def _about(visit: Visit, state: Document) -> Table:
 
 def _timeline(visit: Visit, state: Document) -> Table:
     columns: Columns = {
-        "Entry": lambda c: visit.entry(c["seq"]),
+        "Entry": lambda c: visit.entry(c["seq"])._replace(
+            href=visit.readable_url(c["seq"], c["event"])
+        ),
         "From": lambda c: cells.day(c["effective_utc"]),
         "State": lambda c: cells.state(c["status"]),
         "By": lambda c: c["by"],
@@ -176,7 +184,9 @@ def _computed(visit: Visit, state: Document) -> Iterator[Block]:
                 f" ({cells.in_words(check['outcome']).lower()})"
             )
             score = micro / 10**6 if isinstance(micro, int) else None
-            others[label] = cells.measure(score, visit.entry_url(check["seq"]))
+            others[label] = cells.measure(
+                score, visit.readable_url(check["seq"], "evaluation.recorded")
+            )
     across, own = computed["cross_site"] or {}, visit.entry_url(state["seq"])
     for name in "mean_retention", "worst_retention":
         label = f"Across sites, {name.replace('_', ' ')}" + " (not checked)" * bool(across)
@@ -200,7 +210,7 @@ def _computed(visit: Visit, state: Document) -> Iterator[Block]:
 
 
 def _evaluation(visit: Visit, at: int, item: Document, check: Document) -> Table:
-    href = visit.entry_url(check["seq"])
+    href = visit.readable_url(check["seq"], "evaluation.recorded")
     rows = [
         ("Index", cells.measure(item["composite"]["index"], href, most=100)),
         (

@@ -19,7 +19,7 @@ from medledger.api.console.blocks import (
 )
 from medledger.api.console.catalogue import page
 from medledger.api.console.cells import Link
-from medledger.api.console.visit import Day, Visit, period_of
+from medledger.api.console.visit import Visit, period_of
 from medledger.projections import passports
 from medledger.schemas.canonical import Document
 from medledger.standards.instants import to_datetime
@@ -38,14 +38,14 @@ def listed(
     states = {"": "Any"} | {one.value: cells.in_words(one) for one in Status}
     fields = [
         Field("status", "State", "select", status, states),
-        Field("model", "Model", value=model),
+        Field("model", "Model's whole id", value=model),
     ]
     source = Asked("passports", partial(passports.list_passports, wanted=wanted), backwards=True)
     return Sheet(
         "Passports",
         [
             by_status(visit),
-            Form([*fields, Field("issuer", "Issuer", value=issuer)]),
+            Form([*fields, Field("issuer", "Issuer's whole name", value=issuer)]),
             listing(visit, "passports", "The newest first", source),
         ],
         "A passport is an issuer's signed statement of a model's evidence, good until it expires.",
@@ -53,7 +53,7 @@ def listed(
 
 
 @page("/calendar", Permission.READ_PASSPORTS)
-def calendar(visit: Visit, start: Day | None = None, day: Day | None = None) -> Sheet:
+def calendar(visit: Visit, start: date | None = None, day: date | None = None) -> Sheet:
     today = to_datetime(visit.view.time).date()
     firsts = [
         _month(min(max(start or day or today, _EARLIEST), _LATEST), ahead)

@@ -8,6 +8,8 @@ from medledger.api.console import cells
 from medledger.api.console.blocks import Asked, Block, Columns, Held, Sheet, Table, facts
 from medledger.api.console.catalogue import page
 from medledger.api.console.cells import Link
+from medledger.api.console.pages import decisions
+from medledger.api.console.selection import Selection
 from medledger.api.console.visit import Visit
 from medledger.ledger.proofs.note import Checkpoint
 from medledger.projections import access, erasures, governance, hosts, timeline
@@ -23,8 +25,13 @@ def hosts_listed(visit: Visit) -> Sheet:
     table = host_table(
         visit, "Hosts that sign their logs", hosts.list_hosts(visit.view, EVERYTHING)["hosts"]
     )
+    chosen = Selection(signed=False)
+    tally, title = chosen.tally(visit), "Decisions that rest on a token alone, and no signature"
+    unsigned = decisions.by_action(visit, chosen, tally, "unsigned", title, {"Host": "host"})
     return Sheet(
-        "Hosts", [table], "A host runs a model behind a gate, and ships each decision here."
+        "Hosts",
+        [table, *[unsigned] * bool(tally.total)],
+        "A host runs a model behind a gate, and ships each decision here.",
     )
 
 
@@ -189,7 +196,9 @@ def erasures_and_holds(visit: Visit) -> Sheet:
     }
     requests = Table("erasures", "Requests", Held(answer["erasures"][::-1]), asked)
     requests.actions = lambda r: (
-        [] if r["approval"] else visit.erasing("Approve", "/erasures/approve", request=r["seq"])
+        []
+        if r["approval"] or r["actor_name"] == visit.caller.name
+        else visit.erasing("Approve", "/erasures/approve", request=r["seq"])
     )
     held = stated | {"Hold": lambda h: h["hold"], "Covers": spans_in_words}
     holds = Table("holds", "Legal holds in force", Held(answer["holds"]), held)

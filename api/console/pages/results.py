@@ -80,8 +80,12 @@ def generations(visit: Visit) -> Sheet:
     )
 
 
-def retract(visit: Visit, seq: int) -> list[Link]:
-    return visit.action(Permission.REGISTER_TASKS, "Retract", f"/entries/{seq}/retract")
+def retract(visit: Visit, seq: int, actor: str | None = None) -> list[Link]:
+    """Whoever recorded a result may retract it, and otherwise only the board."""
+    needs = (
+        Permission.REGISTER_TASKS if actor and actor == visit.caller.actor else Permission.GOVERN
+    )
+    return visit.action(needs, "Retract", f"/entries/{seq}/retract")
 
 
 def _card(visit: Visit, card: Document) -> Iterator[Block]:

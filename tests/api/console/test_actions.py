@@ -19,7 +19,7 @@ WHY = {"reason": f"{NASTY}\r\nand more", "confirmed": "yes"}
         ("/heldout/retire?generation=g", {}, "generation.retired"),
         ("/findings/acknowledge?target={at.boast}&code=index_mismatch", {}, "finding.acknowledged"),
         ("/erasures/request", {"part": "payload", "entries": "{at.decision}"}, "erasure.requested"),
-        ("/erasures/hold", {"hold": "inquest", "entries": "1-5, 9"}, "hold.placed"),
+        ("/erasures/hold", {"hold": "inquest", "entries": "#1 to #5, 9"}, "hold.placed"),
         (
             "/erasures/release",
             {"hold": NASTY.replace("{", "{{").replace("}", "}}")},
@@ -54,6 +54,11 @@ def test_only_a_second_member_approves_an_erasure(story):
         f"/v1/decisions/{story.at.decision + 2}/envelope",
     )
     assert "second board member" in asker.post(address, data={"confirmed": "yes"}).text
+    assert [row["entry"] for row in rows(second, address, "entries")] == [story.at.decision + 2]
+    assert [
+        "Approve" in http.get("/console/erasures").text.replace("Approved", "")
+        for http in (asker, second)
+    ] == [False, True]
     assert auditor.get(envelope).status_code == 200
     assert second.post(address, data={"confirmed": "yes"}).status_code == 303
     assert auditor.get(envelope).status_code == 410
@@ -79,6 +84,8 @@ def test_an_acknowledgement_covers_a_hosts_findings_so_far_and_no_later_ones(tol
     for seq, still in (own[4], 13), (own[-1], 0), (own[1], 0):
         assert acknowledge(seq) == 201
         assert counts() == [(18, still), (18, 18)]
+    first = told.events("finding.acknowledged")[0].seq
+    assert f'/entries/{first}" class="state' in http.get(f"/console/decisions/{own[2]}").text
     told.clock.sleep(20 * DAY)
     host = told.caller("host", rows(http, f"/console/decisions/{own[0]}", "about")[0]["value"])
     told.decide([submission(told.at.signed, told.clock.now(), Random(1))], caller=host)

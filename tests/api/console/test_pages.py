@@ -80,6 +80,8 @@ def test_each_role_opens_the_pages_whose_like_the_api_lets_it_ask(story):
 @pytest.mark.parametrize("role", [role for role in ROLES if role != "admin"])
 def test_no_link_leads_a_role_to_an_error_and_users_text_stays_text(story, role):
     pages = crawl(story.http(story.token(role)))
+    if role == "host":
+        pages |= crawl(story.http(story.token(role)), f"/console/passports/{story.at.passport}", 9)
     for address, answer in pages.items():
         if "html" in answer.headers["content-type"]:
             assert "<img src=x" not in answer.text, address
@@ -227,6 +229,13 @@ def test_a_passport_keeps_the_declared_apart_and_says_what_was_not_measured(stor
     assert "Simulated agency" not in computed
     assert "meter" not in declared
     assert "not measured" in observed
+    address = f"/console/passports/{story.at.passport}?format=shown"
+    tables = story.http(story.token("host")).get(address).json()["tables"]
+    assert [tables[name]["title"].partition(":")[0] for name in ("computed_1", "declared")] == [
+        "Computed",
+        "Declared by the vendor",
+    ]
+    assert tables["observed"]["rows"][0]["value"] == "not measured"
 
 
 def test_the_overview_counts_what_needs_attention(story):
@@ -235,12 +244,12 @@ def test_the_overview_counts_what_needs_attention(story):
     def figures():
         return [(row["value"], row["remark"]) for row in rows(http, "/", "attention")]
 
-    assert [value for value, _ in figures()[:4]] == [3, 1, 1, 0]
+    assert [value for value, _ in figures()[:4]] == [37, 1, 1, 0]
     assert figures()[4][1].startswith("Self-issued")
     story.clock.sleep(HOUR)
     note_silence(story.service, ADMIN, START)
     story.govern("revoked", story.at.passport)
-    assert [value for value, _ in figures()[:4]] == [4, 1, 0, 1]
+    assert [value for value, _ in figures()[:4]] == [38, 1, 0, 1]
 
 
 def test_an_empty_ledger_shows_the_next_steps_and_every_page_opens(lite):
@@ -258,7 +267,7 @@ def test_search_finds_by_position_name_and_digest(told):
             (row["entry"], row["event"]) for row in rows(http, "/console/search", "matches", q=text)
         }
 
-    assert (at.boast, "evaluation.recorded") in found(f"#{at.boast}") & found("boast")
+    assert (at.boast, "evaluation.recorded") in found(f"#{at.boast}") & found("OASTF")
     assert [kind for _, kind in found(at.passport[:8].upper())] == ["passport.issued"]
     assert [kind for _, kind in found(f" {at.qualification} ")] == ["qualification.recorded"]
     for seq in min(s for s, e in events.items() if e.type == "decision.recorded"), at.decision:
@@ -331,3 +340,21 @@ def test_a_recovered_ledger_shows_its_earlier_log_and_keeps_its_acknowledgements
     http = story.http(story.token("board", "new"))
     assert any("/entries/-" in address for address in crawl(http, each=3))
     assert rows(http, "/console/findings", "on_entries") == []
+
+
+def test_a_permanent_link_of_today_stops_at_this_moment(story):
+    http, today = story.http(story.token("board")), format_instant(story.clock.now())[:10]
+    (permanent,) = [h for h, text in links(http.get(f"/?as_of={today}").text) if "Perm" in text]
+    before = twin(http, permanent)
+    story.clock.sleep(HOUR)
+    story.govern("revoked", story.at.passport)
+    assert twin(http, permanent) == before
+
+
+def test_a_refusal_keeps_the_menu_and_names_the_date(story):
+    answer = story.http(story.token("board")).get(f"/console/passports/{story.at.passport}?as_of=1")
+    assert (answer.status_code, "at that date" in answer.text, "<nav" in answer.text) == (
+        404,
+        True,
+        True,
+    )

@@ -106,3 +106,10 @@ def test_every_answer_forbids_inline_code_frames_and_caches(lite, path):
     )
     assert "frame-ancestors 'none'" in headers["content-security-policy"]
     assert (headers["cache-control"], headers["x-content-type-options"]) == ("no-store", "nosniff")
+
+
+def test_what_was_typed_is_shown_again_if_the_session_has_ended(lite):
+    client = signed_in(lite)
+    lite.clock.sleep(8 * HOUR)
+    answer = client.post("/console/erasures/hold", data=HOLD | {"form_key": client.key})
+    assert (answer.status_code, "<pre>a claim</pre>" in answer.text) == (401, True)
