@@ -116,6 +116,18 @@ def results(connection: Connection, size: int, *wanted: ColumnElement[bool]) -> 
     ]
 
 
+def results_of_tasks(view: View, later: View, tasks: frozenset[str]) -> list[Result]:
+    """As of `view`, from one read of a later view's, unless any was assessed anew in between."""
+    anew = select(assessments.c.seq).where(assessments.c.evaluation < view.size)
+    if later is not view and view.rows(anew.where(assessments.c.seq >= view.size).limit(1)):
+        later = view
+    return [result for result in later.once(_of_tasks, tasks) if result.seq < view.size]
+
+
+def _of_tasks(view: View, tasks: frozenset[str]) -> list[Result]:
+    return results(view.connection, view.size, evaluations.c.task.in_(tasks))
+
+
 def find_result(connection: Connection, size: int, sha256: str) -> Result | None:
     return next(iter(results(connection, size, evaluations.c.sha256 == sha256)), None)
 

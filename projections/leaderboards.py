@@ -7,13 +7,19 @@ from dataclasses import dataclass
 from sqlalchemy import func, select
 
 from medledger.projections import governance
-from medledger.projections.evaluations import Result, results, retractions, standing_run
+from medledger.projections.evaluations import Result, results_of_tasks, retractions, standing_run
 from medledger.projections.facts import latest_each
 from medledger.projections.tables import evaluations
 from medledger.projections.view import EVERYTHING, Page, View
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError
-from medledger.standards.medeval.boards import board_of, changes, class_row, reweighted
+from medledger.standards.medeval.boards import (
+    board_of,
+    changes,
+    class_labels,
+    class_standing,
+    reweighted,
+)
 from medledger.standards.medeval.tasks import worst_contamination
 from medledger.standards.medeval.weights import check_rankable
 
@@ -29,10 +35,14 @@ class BoardFilter:
 
 
 class Boards:
-    """Makes boards from one view. It reads what they share once."""
+    """Makes boards from one view. It reads what they share once.
 
-    def __init__(self, view: View, wanted: BoardFilter) -> None:
-        self._view, self._wanted = view, wanted
+    A row holds only what ranks it, until it is `labelled`: a page shows few of a long board's.
+    """
+
+    def __init__(self, view: View, wanted: BoardFilter, later: View | None = None) -> None:
+        """`later` is a view whose results are being read anyway."""
+        self._view, self._wanted, self._later = view, wanted, later or view
         self.tasks = governance.tasks(view)
         self._published = governance.publications(view.connection, view.size)
         self._superseded = latest_each(view.connection, view.size, "spec.superseded")
@@ -46,9 +56,7 @@ class Boards:
 
     def of_tasks(self, tasks: Collection[str]) -> list[Document]:
         by_task = defaultdict(list)
-        for result in results(
-            self._view.connection, self._view.size, evaluations.c.task.in_(tasks)
-        ):
+        for result in results_of_tasks(self._view, self._later, frozenset(tasks)):
             by_task[result.task].append(result)
         return [
             self._task_board(runs, weighting, version)
@@ -62,14 +70,15 @@ class Boards:
         tasks = [n for n, task in self.tasks.items() if task["modality_class"] == modality_class]
         by_weighting = defaultdict(list)
         for board in self.of_tasks(tasks):
-            if any(row["runs_retracted"] < row["runs"] for row in board["rows"]):
+            if any(row["runs_retracted"] < row["runs"] for row in map(labelled, board["rows"])):
                 by_weighting[board["weighting"]].append(board)
         return [_class_board(boards) for weighting, boards in by_weighting.items() if weighting]
 
     def _task_board(self, runs: list[Result], weighting: str | None, version: str) -> Document:
         by_model = defaultdict(list)
-        for run in (run for run in runs if run.belongs_on(weighting, version)):
-            by_model[run.model_id].append(run)
+        for run in runs:
+            if run.belongs_on(weighting, version):
+                by_model[run.model_id].append(run)
         task, published = self.tasks.get(runs[0].task, {}), self._published.get(weighting or "", {})
         superseded = self._superseded.get(version)
         return {
@@ -90,19 +99,42 @@ class Boards:
 
     def _row(self, runs: list[Result], task: Document, published: Document) -> Document:
         run = standing_run(runs, self._retracted)
-        row = run.describe()
-        row |= self._interests(run.model_id)
-        stated = row["contamination_status"]
-        row["contamination_status"] = worst_contamination(stated, task.get("contamination_status"))
-        row["recorded_before_weights"] = (
-            published.get("seq") is not None and run.seq < published["seq"]
-        )
-        row["runs"] = len(runs)
-        row["runs_retracted"] = sum(one.sha256 in self._retracted for one in runs)
+        said, bars = run.assessment, run.assessment["not_ranked_because"]
         if retraction := self._retracted.get(run.sha256):
-            reason = f"retracted: {retraction.payload['reason']}"
-            row["not_ranked_because"] = [reason, *row["not_ranked_because"]]
+            bars = [f"retracted: {retraction.payload['reason']}", *bars]
+        row = {
+            "model_id": run.model_id,
+            "seq": run.seq,
+            "index": said["index"],
+            "coverage": said["coverage"],
+            "scores": said["scores"],
+            "not_ranked_because": bars,
+            "operators_own": self._interests(run.model_id)["operators_own"],
+            "labels": (self._labels, run, runs, task, published),
+        }
         return row if self._wanted.weights is None else reweighted(row, self._wanted.weights)
+
+    def _labels(
+        self, run: Result, runs: list[Result], task: Document, published: Document
+    ) -> Document:
+        stated, since = run.labels["contamination_status"], published.get("seq")
+        return {
+            **run.describe(),
+            **self._interests(run.model_id),
+            "contamination_status": worst_contamination(stated, task.get("contamination_status")),
+            "recorded_before_weights": since is not None and run.seq < since,
+            "runs": len(runs),
+            "runs_retracted": sum(one.sha256 in self._retracted for one in runs),
+        }
+
+
+def labelled(row: Document) -> Document:
+    make, *grounds = row["labels"]
+    return {**make(*grounds), **{name: value for name, value in row.items() if name != "labels"}}
+
+
+def in_full(boards: list[Document]) -> list[Document]:
+    return [board | {"rows": list(map(labelled, board["rows"]))} for board in boards]
 
 
 def leaderboards(view: View, page: Page, wanted: BoardFilter) -> Document:
@@ -118,7 +150,10 @@ def leaderboards(view: View, page: Page, wanted: BoardFilter) -> Document:
     tasks = firsts.subquery()
     found = view.page_rows(select(tasks), tasks.c.seq, page)
     answer = view.page_of("tasks", found, page, lambda row: row._asdict())
-    return {"leaderboards": boards.of_tasks([row["task"] for row in answer.pop("tasks")]), **answer}
+    return {
+        "leaderboards": in_full(boards.of_tasks([row["task"] for row in answer.pop("tasks")])),
+        **answer,
+    }
 
 
 def subjects(view: View) -> tuple[list[str], list[str]]:
@@ -133,7 +168,9 @@ def class_leaderboards(view: View, wanted: BoardFilter) -> Document:
     boards = Boards(view, wanted)
     classes = dict.fromkeys(task["modality_class"] for task in boards.tasks.values())
     named = [name for name in classes if name == (wanted.modality_class or name).lower()]
-    return view.answer(leaderboards=[board for name in named for board in boards.of_class(name)])
+    return view.answer(
+        leaderboards=in_full([board for name in named for board in boards.of_class(name)])
+    )
 
 
 def board_changes(earlier: View, view: View, wanted: BoardFilter) -> Document:
@@ -177,6 +214,14 @@ def _weightings_among(runs: list[Result]) -> list[tuple[str | None, str]]:
 
 def _class_board(boards: list[Document]) -> Document:
     rows = {board["task"]: {row["model_id"]: row for row in board["rows"]} for board in boards}
-    models = {model_id for by_model in rows.values() for model_id in by_model}
-    averaged = [class_row(m, {task: rows[task].get(m) for task in rows}) for m in models]
+    models = {model_id: row for by_model in rows.values() for model_id, row in by_model.items()}
+    averaged = [
+        class_standing(by_task := {task: own.get(model) for task, own in rows.items()})
+        | {"model_id": model, "operators_own": row["operators_own"], "labels": (_of_class, by_task)}
+        for model, row in models.items()
+    ]
     return boards[0] | {"task": None, "tasks": list(rows), "rows": board_of(averaged)}
+
+
+def _of_class(by_task: dict[str, Document | None]) -> Document:
+    return class_labels({task: row and labelled(row) for task, row in by_task.items()})

@@ -5,7 +5,7 @@ from sqlalchemy import select
 from medledger.projections import governance, heldout, passports
 from medledger.projections.documents import document
 from medledger.projections.evaluations import find_result, with_history
-from medledger.projections.leaderboards import BoardFilter, Boards
+from medledger.projections.leaderboards import BoardFilter, Boards, labelled
 from medledger.projections.tables import evaluations
 from medledger.projections.view import EVERYTHING, View
 from medledger.schemas.canonical import Document
@@ -28,7 +28,7 @@ def report_card(view: View, model_id: str) -> Document:
     tasks = [row.task for row in view.rows(own.where(evaluations.c.seq < view.size))]
     boards = Boards(view, BoardFilter())
     cards = [
-        _task_card(view, board, row, boards.tasks.get(board["task"]))
+        _task_card(view, board, labelled(row), boards.tasks.get(board["task"]))
         for board in boards.of_tasks(tasks)
         for row in board["rows"]
         if row["model_id"] == model_id

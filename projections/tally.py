@@ -1,13 +1,14 @@
 """How many decisions there are of each kind on each day, read once and then cut any way."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import product
 from typing import Any, Self
 
 import numpy as np
+from sqlalchemy import Connection
 
 from medledger.projections import totals
 from medledger.projections.kinds import DecisionFilter, Integers, Kinds, Mask
@@ -18,9 +19,14 @@ from medledger.standards.instants import DAY, format_instant
 
 @dataclass(frozen=True)
 class Tally:
-    """Each row is a `kind`, by its index, with its `count` in one of the `parts`."""
+    """Each row is a `kind`, by its index, with its `count` in one of the `parts`.
 
-    view: View
+    Its view keeps it, so it does not keep the view: a cycle would hold its arrays for long.
+    """
+
+    connection: Connection
+    size: int
+    kinds: Kinds
     period: range
     parts: list[Total]
     part: Integers
@@ -32,10 +38,6 @@ class Tally:
         whole = view.once(_of_period, wanted.since, wanted.until)
         chosen = whole if wanted.takes_any_kind else whole.where(whole.kinds.matching(wanted))
         return chosen if wanted.after is None else chosen.after(wanted.after)
-
-    @property
-    def kinds(self) -> Kinds:
-        return self.view.once(Kinds)
 
     @property
     def total(self) -> int:
@@ -54,16 +56,16 @@ class Tally:
         ids = self.kinds.ids[np.unique(self.kind[blocks == block_of(seq)])].tolist()
         if not ids:
             return later
-        rest = range(seq + 1, min(span_of(block_of(seq)).stop, self.view.size))
-        cut = _gather(
-            self.view, self.period, totals.counted(self.view.connection, rest, self.period, ids)
+        rest = range(seq + 1, min(span_of(block_of(seq)).stop, self.size))
+        parts = list(totals.counted(self.connection, rest, self.period, ids))
+        part, kind, count = _unpacked(self.kinds, parts)
+        return replace(
+            self,
+            parts=self.parts + parts,
+            part=np.concatenate([later.part, part + len(self.parts)]),
+            kind=np.concatenate([later.kind, kind]),
+            count=np.concatenate([later.count, count]),
         )
-        columns = zip(
-            (later.part, later.kind, later.count),
-            (cut.part + len(self.parts), cut.kind, cut.count),
-            strict=True,
-        )
-        return Tally(self.view, self.period, self.parts + cut.parts, *map(np.concatenate, columns))
 
     def by(self, *names: str) -> Counter[tuple[Any, ...]]:
         """By traits and `day`. A decision counts under each of its findings or unresolved paths."""
@@ -102,7 +104,8 @@ class Tally:
 
 
 def _of_period(view: View, since: int, until: int) -> Tally:
-    return _gather(view, range(since, until), _parts(view, range(since, until)))
+    kinds, parts = view.once(Kinds), list(_parts(view, period := range(since, until)))
+    return Tally(view.connection, view.size, kinds, period, parts, *_unpacked(kinds, parts))
 
 
 def _parts(view: View, period: range) -> Iterator[Total]:
@@ -117,12 +120,11 @@ def _parts(view: View, period: range) -> Iterator[Total]:
     yield from totals.counted(view.connection, range(span_of(last).start, view.size), period)
 
 
-def _gather(view: View, period: range, found: Iterable[Total]) -> Tally:
-    parts = list(found)
+def _unpacked(kinds: Kinds, parts: list[Total]) -> tuple[Integers, Integers, Integers]:
     part = np.repeat(np.arange(len(parts)), [len(one.counts) // 2 for one in parts] or 0)
-    kind = view.once(Kinds).indices(b"".join(one.kinds for one in parts))
+    kind = kinds.indices(b"".join(one.kinds for one in parts))
     count = np.frombuffer(b"".join(one.counts for one in parts), "<u2").astype(np.int64)
-    return Tally(view, period, parts, part, kind, count)
+    return part, kind, count
 
 
 def _sums(keys: Integers, counts: Integers) -> tuple[Integers, Integers]:

@@ -55,5 +55,6 @@ def test_the_format_page_names_every_event():
 def test_every_link_between_pages_leads_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for target, heading in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
-            headings = re.findall("^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+            text = (page.parent / target).read_text(errors="replace")  # or a picture
+            headings = re.findall("^#+ (.*)", text, re.MULTILINE)
             assert heading in ["", *(found.lower().replace(" ", "-") for found in headings)], page

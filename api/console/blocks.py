@@ -24,17 +24,23 @@ class Source(Protocol):
 
 @dataclass
 class Held:
-    """Items that are all at hand; or the first of them, if there is a way to the `whole`."""
+    """Items that are all at hand; or the first of them, if there is a way to the `whole`.
+
+    `complete` is work that only the items which are shown need.
+    """
 
     items: Sequence[Any]
     whole: Callable[[], Iterator[Any]] | None = None
+    complete: Callable[[Any], Any] = lambda item: item
 
     def page(self, view: View, cursor: int | None, limit: int) -> tuple[Sequence[Any], int | None]:
         stop = (start := max(cursor or 0, 0)) + limit
-        return self.items[start:stop], stop if stop < len(self.items) else None
+        return list(map(self.complete, self.items[start:stop])), stop if stop < len(
+            self.items
+        ) else None
 
     def every(self, service: Service, view: View) -> Iterator[Any]:
-        return self.whole() if self.whole else iter(self.items)
+        return self.whole() if self.whole else map(self.complete, self.items)
 
 
 @dataclass

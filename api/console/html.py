@@ -6,6 +6,7 @@ from hashlib import sha256
 from importlib.resources import files
 from itertools import chain
 from typing import Any
+from weakref import proxy
 
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
@@ -29,14 +30,15 @@ def render(request: Request, visit: Visit, sheet: Sheet, posted: Document, statu
         for heading, pages in MENU.items()
         if (links := {n: path for n, path in pages.items() if PAGES[path].is_open_to(visit.caller)})
     }
-    values = {"visit": visit, "sheet": sheet, "posted": posted, "menu": menu}
+    # A template's macros form cycles, which would keep all that the page read until a collection.
+    values = {"visit": proxy(visit), "sheet": proxy(sheet), "posted": posted, "menu": menu}
     values |= {"ledger": visit.view.store.payload(0), "as_of": visit.view.answer()["as_of"]}
     values |= {"form_key": signin.form_key(request), "has_session": signin.session_of(request)}
     text = _environment().get_template("page.html").render(values)
     if (first := next(sheet.later, None)) is None:
         return HTMLResponse(text, status)
     head, _, tail = text.partition(_LATER)
-    pieces = chain([head], _later(chain([first], sheet.later), values), [tail])
+    pieces = chain([head], _later(chain([first], sheet.later), values | {"visit": visit}), [tail])
     return as_stream(map(str.encode, pieces), "text/html", at_once=1)
 
 

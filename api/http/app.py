@@ -97,7 +97,7 @@ def server() -> ASGIApp:
     app.router.lifespan_context = lifespan
     # Requests make many objects and few cycles, and the collector's defaults suit the opposite.
     gc.freeze()
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
     return with_fast_appends(app)
 
 

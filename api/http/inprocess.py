@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
+from contextlib import ExitStack
 
 import httpx
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -17,12 +18,16 @@ class InProcess(httpx.BaseTransport):
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         answer = _Answer(self._app, request)
-        try:
+        with ExitStack() as cleanup:
+            cleanup.callback(answer.close)
             start = answer.next_message()
-        except BaseException:
-            answer.close()
-            raise
-        return httpx.Response(start["status"], headers=start["headers"], stream=answer)
+            response = httpx.Response(start["status"], headers=start["headers"], stream=answer)
+            if "content-length" in response.headers:  # whole, and so done even if nobody reads it
+                return httpx.Response(
+                    start["status"], headers=start["headers"], content=b"".join(answer)
+                )
+            cleanup.pop_all()
+        return response
 
 
 class _Answer(httpx.SyncByteStream):

@@ -1,31 +1,30 @@
 """Ranking the rows of one board (sections 3 and 6.3). The caller keeps weightings apart."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
 from math import inf
 from operator import itemgetter
 from statistics import fmean
-from typing import Any
 
 from medledger.schemas.canonical import Document
 from medledger.standards.medeval.rounding import settled
 from medledger.standards.medeval.tasks import worst_contamination
 from medledger.standards.medeval.weights import RETENTIONS, composite, is_retention_alone
 
+_COMPARED = "rank", "index", "coverage", "seq", "not_ranked_because"
+
 
 def ranked(rows: Iterable[Document], figure: str = "index") -> list[Document]:
-    """The highest first, with ties sharing a rank; then the rows that have none, by name."""
-
-    def merit(row: Document) -> Any:
-        return None if row["not_ranked_because"] else row[figure]
-
-    by_name = sorted(rows, key=itemgetter("model_id"))
-    standing = sorted(by_name, key=lambda row: inf if (value := merit(row)) is None else -value)
-    board: list[Document] = []
-    for value, tied in groupby(standing, merit):
-        rank = None if value is None else len(board) + 1
-        board += [row | {"rank": rank} for row in tied]
-    return board
+    """Gives each its `rank`: the highest first, with ties sharing one; then the rest, by name."""
+    standing = [
+        (inf if row["not_ranked_because"] or row[figure] is None else -row[figure], row)
+        for row in sorted(rows, key=itemgetter("model_id"))
+    ]
+    standing.sort(key=itemgetter(0))
+    rank, above = 0, -inf
+    for place, (merit, row) in enumerate(standing, 1):
+        rank, above = rank if merit == above else place, merit
+        row["rank"] = None if merit == inf else rank
+    return [row for _, row in standing]
 
 
 def board_of(rows: Sequence[Document]) -> list[Document]:
@@ -53,69 +52,64 @@ def reweighted(row: Document, weights: Mapping[str, float]) -> Document:
     }
 
 
-def class_row(model_id: str, by_task: Mapping[str, Document | None]) -> Document:
+def class_standing(by_task: Mapping[str, Document | None]) -> Document:
     """A model's means over a modality class. It has none unless it is ranked on every task."""
-    rows = [row for row in by_task.values() if row]
     bars = [
         f"{task}: {'; '.join(row['not_ranked_because'])}" if row else f"no result on {task}"
         for task, row in by_task.items()
         if row is None or row["not_ranked_because"]
     ]
-
-    beside, means = (
-        ("rank", "index", "coverage", "seq"),
-        {"index": None, "coverage": None, "robustness": {}} if bars else _means(rows),
-    )
-    row = {
-        "model_id": model_id,
-        **means,
-        "interests": rows[0]["interests"],
+    rows = [] if bars else list(filter(None, by_task.values()))
+    return {
+        "index": _mean(rows, "index"),
+        "coverage": _mean(rows, "coverage"),
         "not_ranked_because": bars,
     }
-    row["tasks"] = {task: own and {n: own[n] for n in beside} for task, own in by_task.items()}
-    row["protocol"] = ", ".join(sorted({own["protocol"] for own in rows} - {None})) or None
-    row["contamination_status"] = worst_contamination(
-        *[own["contamination_status"] for own in rows]
-    )
-    for label in "train_capped", "simulated", "recorded_before_weights", "operators_own":
-        row[label] = any(map(itemgetter(label), rows))
-    for label in "rederived", "stated_only", "measured_not_scored":
-        row[label] = sorted(set().union(*map(itemgetter(label), rows)))
-    return row
 
 
-def _means(rows: Sequence[Document]) -> Document:
-    def mean(each: Sequence[Document], name: str) -> float | None:
-        known = [one[name] for one in each if one[name] is not None]
-        return settled(fmean(known)) if known else None
-
+def class_labels(by_task: Mapping[str, Document | None]) -> Document:
+    """What stands beside those means."""
+    rows, beside = [row for row in by_task.values() if row], ("rank", "index", "coverage", "seq")
+    counted = [] if class_standing(by_task)["not_ranked_because"] else rows
     measured = {
-        name: [r["robustness"][name] for r in rows if name in r["robustness"]]
+        name: [r["robustness"][name] for r in counted if name in r["robustness"]]
         for name in RETENTIONS
     }
-    robustness = {
-        name: {figure: mean(each, figure) for figure in each[0]}
-        for name, each in measured.items()
-        if each
-    }
     return {
-        "index": mean(rows, "index"),
-        "coverage": mean(rows, "coverage"),
-        "robustness": robustness,
+        "tasks": {task: row and {n: row[n] for n in beside} for task, row in by_task.items()},
+        "robustness": {
+            name: {figure: _mean(each, figure) for figure in each[0]}
+            for name, each in measured.items()
+            if each
+        },
+        "protocol": ", ".join(sorted({row["protocol"] for row in rows} - {None})) or None,
+        "contamination_status": worst_contamination(*(r["contamination_status"] for r in rows)),
+        **{
+            label: any(row[label] for row in rows)
+            for label in ("train_capped", "simulated", "recorded_before_weights", "operators_own")
+        },
+        **{
+            label: sorted({name for row in rows for name in row[label]})
+            for label in ("rederived", "stated_only", "measured_not_scored")
+        },
+        "interests": rows[0]["interests"],
     }
+
+
+def _mean(rows: Sequence[Document], name: str) -> float | None:
+    known = [row[name] for row in rows if row[name] is not None]
+    return settled(fmean(known)) if known else None
 
 
 def changes(before: Sequence[Document], after: Sequence[Document]) -> list[Document]:
     """The models whose rank, index or result differs between two states of one board."""
 
-    def standing(rows: Sequence[Document]) -> dict[str, Document]:
-        kept = "rank", "index", "coverage", "seq", "not_ranked_because"
-        return {row["model_id"]: {name: row.get(name) for name in kept} for row in rows}
+    def standing(row: Document | None) -> Document | None:
+        return row and {name: row.get(name) for name in _COMPARED}
 
-    then, now = standing(before), standing(after)
-    labels = {r["model_id"]: {"operators_own": r["operators_own"]} for r in [*before, *after]}
+    then, now = ({row["model_id"]: row for row in rows} for rows in (before, after))
     return [
-        {"model_id": model, "before": then.get(model), "after": now.get(model), **labels[model]}
-        for model in now | then
-        if then.get(model) != now.get(model)
+        {"model_id": model, "before": old, "after": new, "operators_own": row["operators_own"]}
+        for model, row in (now | then | now).items()
+        if (old := standing(then.get(model))) != (new := standing(now.get(model)))
     ]

@@ -59,6 +59,7 @@ def tell(ledger):
             at.decision = ledger.decide(
                 [submission(at.signed, now(), rng, **odd[3]), *made], caller=host
             )["seq"]
+            ledger.anchor()
     ledger.erase("payload", at.decision + 1)
     at.request = ledger.state(
         "erasure.requested",

@@ -20,7 +20,7 @@ from medledger.api.console.catalogue import page
 from medledger.api.console.cells import Cell, Link
 from medledger.api.console.visit import Visit
 from medledger.projections import governance, leaderboards
-from medledger.projections.leaderboards import BoardFilter, Boards
+from medledger.projections.leaderboards import BoardFilter, Boards, labelled
 from medledger.projections.rank_history import rank_history
 from medledger.projections.view import View
 from medledger.schemas.canonical import Document
@@ -71,7 +71,7 @@ def compare(visit: Visit, board: str | None = None, since: str | None = None) ->
     then, now = (
         {
             (one["weighting"], one["version"]): one
-            for one in _boards(at, str(choice.value), BoardFilter())
+            for one in _boards(at, str(choice.value), BoardFilter(), view)
         }
         for at in (earlier, view)
     )
@@ -97,11 +97,13 @@ def _choice(visit: Visit, board: str | None) -> Field:
     return Field("board", "Board", "select", board or next(iter(options), ""), options)
 
 
-def _boards(view: View, board: str, wanted: BoardFilter) -> list[Document]:
+def _boards(
+    view: View, board: str, wanted: BoardFilter, later: View | None = None
+) -> list[Document]:
     kind, _, name = board.partition(":")
     if board and kind not in ("task", "class"):
         raise InvalidError("must be task:NAME or class:NAME", field="board")
-    boards = Boards(view, wanted)
+    boards = Boards(view, wanted, later)
     return boards.of_class(name) if kind == "class" else boards.of_tasks([name])
 
 
@@ -117,7 +119,7 @@ def _board(visit: Visit, board: Document, named: str, suffix: str) -> Iterator[B
     yield Table(
         f"{'board' if board['official'] else 'unofficial_what_if'}{suffix}",
         title,
-        Held(board["rows"]),
+        Held(board["rows"], complete=labelled),
         columns,
         note,
     )
@@ -176,7 +178,14 @@ def _side_by_side(
     titles = [cells.time_in_words(view.answer()["as_of"]["time"]) for view in views]
     beside = _standing(visit) | {"Notes": lambda row: list(labels.row_notes(row))}
     tables = [
-        Table(name + suffix, title, Held(rows), beside, empty="No result yet.", limit=25)
+        Table(
+            name + suffix,
+            title,
+            Held(rows, complete=labelled),
+            beside,
+            empty="No result yet.",
+            limit=25,
+        )
         for name, title, rows in zip(("then", "now"), titles, sides, strict=True)
     ]
     yield Group(tables, f"Weighted {weighting or 'unknown'}", style="pair")

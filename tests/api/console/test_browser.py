@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -9,7 +10,6 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
 from medledger.api.console.catalogue import MENU
-from medledger.audit.verify import verify
 from medledger.ledger.clock import Clock, SimulatedClock
 from medledger.service.demo import samples
 from medledger.standards.hostlog import NO_HASH, follow_chain
@@ -17,7 +17,7 @@ from medledger.standards.instants import DAY, MINUTE, format_instant
 from tests.support.console import NASTY, addresses, tell
 from tests.support.ledgers import Ledger
 from tests.support.needs import need_program
-from tests.support.server import Server
+from tests.support.server import MEDLEDGER, Server
 
 
 @pytest.fixture(scope="module")
@@ -34,9 +34,9 @@ def chromium():
 def served(tmp_path_factory):
     clock = SimulatedClock(Clock().now() - 9 * DAY - MINUTE)
     with closing(Ledger.create(tmp_path_factory.mktemp("console") / "data", clock)) as ledger:
-        at, token, trust = tell(ledger), ledger.token("board"), ledger.trust()
+        at, token = tell(ledger), ledger.token("board")
     with Server(ledger.folder.path) as server:
-        server.at, server.token, server.trust = at, token, trust
+        server.at, server.token, server.folder = at, token, ledger.folder
         yield server
 
 
@@ -114,8 +114,9 @@ def test_from_a_finding_to_its_decision_and_a_receipt_that_verifies(served, visi
     with page.expect_download() as download:
         page.get_by_role("link", name="Download its receipt").click()
     download.value.save_as(tmp_path / "receipt.json")
-    report = verify(tmp_path / "receipt.json", served.trust).document()
-    assert report["steps"][0]["outcome"] == "verified"
+    trust = "--key", served.folder.verifier_key, "--tsa-root", served.folder.builtin_root
+    command = [MEDLEDGER, "verify", tmp_path / "receipt.json", *trust]
+    assert subprocess.check_output(command).startswith(b"VERIFIED")
 
 
 def test_suspending_by_keyboard_alone_and_looking_back(served, visit):

@@ -17,6 +17,7 @@ from medledger.standards.instants import DAY, HOUR, format_instant
 from tests.support.backups import back_up, restore
 from tests.support.console import NASTY, addresses, links, rows, twin
 from tests.support.ledgers import ADMIN, START, a_record
+from tests.support.results import boards, ranks
 
 # Each page, by the route of the API that says who may open it.
 LIKE = {
@@ -358,3 +359,19 @@ def test_a_refusal_keeps_the_menu_and_names_the_date(story):
         True,
         True,
     )
+
+
+def test_two_dates_side_by_side_are_the_boards_of_those_dates(lite):
+    lite.evaluate(a_record("early"))  # it is assessed anew once its task is registered
+    moments = [lite.size - 1]
+    lite.register()
+    for model in "a", "b", "a":
+        moments.append(lite.evaluate(a_record(model, skill=0.9 - lite.size / 50))["seq"])
+    lite.state(
+        "evaluation.retracted", {"sha256": lite.events()[-1].payload["sha256"], "reason": "r"}
+    )
+    http = lite.http(lite.token("board"))
+    for since in moments:
+        for side, as_of in ("then", since), ("now", lite.size - 1):
+            shown = rows(http, "/console/leaderboards/compare", side, since=since)
+            assert [tuple(row.values())[:3] for row in shown] == ranks(boards(lite, as_of)[0])
