@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .uv/bin/uv
 BIN := .venv/bin
 
-.PHONY: install demo run test lint wheel-check bench
+.PHONY: install demo run test lint wheel-check bench bench-console
 
 install: .venv/.installed
 
@@ -32,6 +32,9 @@ lint: install
 
 wheel-check: install
 	UV=$(abspath $(UV)) bash .ci/wheel-check
+
+bench-console: install
+	$(BIN)/python -m benchmarks.console $(ARGS)
 
 bench: install
 	$(BIN)/python -m benchmarks.run $(ARGS)

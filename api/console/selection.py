@@ -1,60 +1,36 @@
 """Some decisions, as a page's address names them."""
 
 from collections import Counter
+from dataclasses import replace
 from datetime import date
 from typing import Any, Self
-
-from pydantic import BaseModel, ConfigDict
 
 from medledger.api.console import cells, charts
 from medledger.api.console.blocks import (
     Block,
 )
 from medledger.api.console.cells import Cell
-from medledger.api.console.visit import Position, Visit, period_of
+from medledger.api.console.visit import Visit, period_of
+from medledger.api.filters import DecisionQuery
 from medledger.projections.kinds import DecisionFilter
 from medledger.projections.tally import Tally
 from medledger.projections.totals import overlap
 from medledger.schemas.decision import ACTIONS
-from medledger.service import reading
-from medledger.standards.instants import DAY, NEVER, format_instant, require_instant
+from medledger.service.callers import Caller
+from medledger.standards.instants import DAY, format_instant
 
 
-class Selection(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class Selection(DecisionQuery):
     start: date | None = None
     end: date | None = None
-    since: str | None = None
-    until: str | None = None
-    host: str | None = None
-    actor: str | None = None
-    passport: str | None = None
-    by_id_only: bool | None = None
-    policy: str | None = None
-    policy_version: str | None = None
-    rule_id: str | None = None
-    by_default: bool | None = None
-    erased: bool | None = None
-    action: str | None = None
-    mode: str | None = None
-    would_stop: bool | None = None
-    unresolved: str | None = None
-    signed: bool | None = None
-    replay: str | None = None
-    finding: str | None = None
-    after: Position | None = None
 
-    def wanted(self, visit: Visit) -> DecisionFilter:
-        named = self.model_dump(exclude={"start", "end", "since", "until"})
-        since = require_instant(self.since, "since") if self.since else 0
-        until = require_instant(self.until, "until") if self.until else NEVER
-        period = overlap(period_of(self.start, self.end), range(since, until))
-        wanted = DecisionFilter(**named, since=period.start, until=period.stop)
-        return reading.visible_to(visit.caller, wanted)
+    def wanted(self, caller: Caller) -> DecisionFilter:
+        wanted = super().wanted(caller)
+        period = overlap(period_of(self.start, self.end), wanted.period)
+        return replace(wanted, since=period.start, until=period.stop)
 
     def tally(self, visit: Visit) -> Tally:
-        return Tally.of(visit.view, self.wanted(visit))
+        return Tally.of(visit.view, self.wanted(visit.caller))
 
     def url(self, visit: Visit, path: str = "/decisions/list", **narrower: Any) -> str:
         return visit.url(path, **self.model_dump() | narrower)

@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
+from medledger.api.filters import DecisionQuery
 from medledger.api.http.appends import Appender
 from medledger.api.http.openapi import records
 from medledger.api.http.requests import (
@@ -16,13 +17,11 @@ from medledger.api.http.requests import (
 )
 from medledger.api.http.responses import FHIR_LINES, as_json, as_lines, as_recorded
 from medledger.projections.decision_queries import count_decisions, list_decisions
-from medledger.projections.kinds import DecisionFilter
-from medledger.schemas.decision import ACTIONS, DECISION_SUBMISSION, REPLAY_OUTCOMES
+from medledger.schemas.decision import DECISION_SUBMISSION
 from medledger.schemas.shapes import NAME, list_of
 from medledger.service import reading
 from medledger.service.callers import Caller
 from medledger.service.explaining import explanation
-from medledger.standards.instants import require_instant
 from medledger.standards.roles import Permission
 
 router = APIRouter(tags=["Decisions"])
@@ -35,30 +34,7 @@ _ONE_OR_MANY = {
 _KEY = {"name": "Idempotency-Key", "in": "header", "required": True, "schema": NAME}
 
 
-class Filters(AsOf):
-    host: str | None = None
-    passport: str | None = Field(None, description="A passport's id or SHA-256")
-    policy: str | None = Field(None, description="A policy's name or SHA-256")
-    policy_version: str | None = None
-    rule_id: str | None = None
-    by_default: bool | None = Field(None, description="No rule matched")
-    mode: str | None = Field(None, pattern="^(log_only|enforce)$")
-    would_stop: bool | None = Field(None, description="Only logged, where `enforce` would stop it")
-    unresolved: str | None = Field(None, description="A path that could not be read")
-    action: str | None = Field(None, pattern=f"^({'|'.join(ACTIONS)})$")
-    replay: str | None = Field(None, pattern=f"^({'|'.join(REPLAY_OUTCOMES)})$")
-    finding: str | None = Field(None, pattern="^[a-z_]+$", description="A code, or `any`")
-    since: str | None = Field(None, description="By the decision's own `ts`; included")
-    until: str | None = Field(None, description="Not included")
-
-    def wanted(self, caller: Caller) -> DecisionFilter:
-        named = self.model_dump(include=set(DecisionFilter.__annotations__), exclude_none=True)
-        for name in named.keys() & {"since", "until"}:
-            named[name] = require_instant(named[name], name)
-        return reading.visible_to(caller, DecisionFilter(**named))
-
-
-class Seeking(Filters):
+class Seeking(DecisionQuery, AsOf):
     envelope_hash: str | None = Field(None, pattern="^sha256:[0-9a-f]{64}$")
 
 
@@ -70,7 +46,7 @@ class Explaining(AsOf):
     values: bool = Field(False, description="With what was read from the envelope; an event")
 
 
-class Counting(Filters):
+class Counting(DecisionQuery, AsOf):
     by: str = Field("host,action", description="What to group by, separated by commas")
 
 

@@ -64,7 +64,7 @@ def decisions(
 @page("/decisions/list", Permission.READ_OWN_DECISIONS)
 def listed(visit: Visit, **given: str) -> Sheet:
     chosen = Selection.model_validate(given)
-    wanted = chosen.wanted(visit)
+    wanted = chosen.wanted(visit.caller)
     columns: Columns = {
         "Entry": lambda d: visit.entry(d["seq"])._replace(href=visit.url(f"/decisions/{d['seq']}")),
         "Decided": lambda d: cells.time(d["decided_utc"]),
@@ -87,7 +87,7 @@ def listed(visit: Visit, **given: str) -> Sheet:
 
 @page("/decisions/fhir", Permission.READ_OWN_DECISIONS)
 def as_fhir(visit: Visit, **given: str) -> Response:
-    wanted = Selection.model_validate(given).wanted(visit)
+    wanted = Selection.model_validate(given).wanted(visit.caller)
     found = reading.audit_events(visit.service, visit.view, wanted)
     return attached(as_lines(found, FHIR_LINES), "AuditEvent.ndjson")
 

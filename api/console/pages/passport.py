@@ -46,7 +46,7 @@ def passport(visit: Visit, sha256: Digest) -> Sheet:
     signed, status = state["passport"], cells.state(state["status"])
     why = f"{status.text} since {cells.time_in_words(state['since_utc'])}: {state['reason']}."
     blocks: list[Block] = [
-        Notice(why, status.tone),
+        Notice(why, status.tone.replace("plain", "warn")),
         *(Notice(f"Finding: {found['detail']}", "bad") for found in state["findings"]),
         *_qualification(visit, sha256),
         _timeline(visit, state),
@@ -74,10 +74,7 @@ def passport(visit: Visit, sha256: Digest) -> Sheet:
                 Permission.GOVERN, verb.capitalize(), f"/passports/{sha256}/{verb}"
             )
     title = f"Passport {state['passport_id']}"
-    lead = (
-        f"Of {signed['subject']['model_name']}, by {state['issuer']}, until"
-        f" {cells.day_in_words(state['expiry_utc'])}."
-    )
+    lead = f"Of {signed['subject']['model_name']}, issued by {state['issuer']}."
     return Sheet(
         title, [*blocks, _about(visit, state), Code("The signed document", text)], lead, links
     )
@@ -153,6 +150,7 @@ def _timeline(visit: Visit, state: Document) -> Table:
             href=visit.readable_url(c["seq"], c["event"])
         ),
         "From": lambda c: cells.day(c["effective_utc"]),
+        "Event": lambda c: cells.coded(c["event"]),
         "State": lambda c: cells.state(c["status"]),
         "By": lambda c: c["by"],
         "Why": lambda c: c["reason"],
