@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .uv/bin/uv
 BIN := .venv/bin
 
-.PHONY: install demo run test lint wheel-check bench bench-console
+.PHONY: install demo demo-results run test lint wheel-check bench bench-console
 
 install: .venv/.installed
 
@@ -17,6 +17,9 @@ $(UV):
 
 demo: install
 	$(BIN)/medledger demo
+
+demo-results: install
+	PATH="$(abspath $(BIN)):$$PATH" bash examples/evaluation/demo-results.sh
 
 run: install
 	$(BIN)/medledger serve $(ARGS)

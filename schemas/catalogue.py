@@ -3,7 +3,7 @@
 from medledger.schemas.decision import DECISION, DECISION_SUBMISSION, INFERENCE_ENVELOPE
 from medledger.schemas.evaluation import RESULT_RECORD
 from medledger.schemas.events import EVENTS
-from medledger.schemas.governance import GENERATION, HELDOUT_RESULT, TASK
+from medledger.schemas.governance import GENERATION, HELDOUT_RESULT, TASK, TASK_FILE
 from medledger.schemas.hosts import LINES, RUN_STATEMENT
 from medledger.schemas.passport import DECLARATION, PASSPORT, PASSPORT_V1
 from medledger.schemas.policy import POLICIES
@@ -13,6 +13,7 @@ from medledger.schemas.validation import Schema
 SCHEMAS = {
     "result-record": RESULT_RECORD,
     "task": TASK,
+    "task-file": TASK_FILE,
     "generation": GENERATION,
     "heldout-result": HELDOUT_RESULT,
     "declaration": DECLARATION,

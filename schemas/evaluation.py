@@ -14,9 +14,11 @@ from medledger.schemas.shapes import (
     NUMBER,
     OBJECT,
     REASON,
+    SHA256,
     TEXT,
     Members,
     closed_object,
+    hex_digits,
     list_of,
     map_of,
     one_of,
@@ -66,6 +68,10 @@ _RECORD_EXTRAS = {
     "attestation": closed_object(
         {"authority": REASON, "processed_at": REASON, "signature": FILLED}
     ),
+    "artefact": closed_object(
+        {"adapter_shape": FILLED, "arch": or_null(TEXT), "predictions_sha256": or_null(SHA256)}
+    ),
+    "own_labels": FLAG,
     "simulated": FLAG,
 }
 _SCORED = {name: shape for name, shape in _ITEM.items() if name not in _IDENTITY}
@@ -74,7 +80,8 @@ _SHARE = or_null(FRACTION)
 _RATIO = NUMBER | {"minimum": 0, "maximum": 1e9}
 _CONDITION = closed_object(
     {"name": NAME},
-    {"severity": INTEGER, "balanced_accuracy": FRACTION, "baseline": FRACTION, "retention": _RATIO},
+    {"severity": INTEGER, "balanced_accuracy": FRACTION, "baseline": FRACTION, "retention": _RATIO}
+    | {"kappa": or_null(NUMBER)},
 )
 _RETENTION: Members = {
     "mean_retention": or_null(_RATIO),
@@ -132,6 +139,8 @@ RESULT_RECORD = Schema(
         },
     )
     | {
+        # A passport's `graded_artefact` needs it in this form.
+        "dependentSchemas": {"artefact": open_object({"code_fingerprint": hex_digits(12)})},
         "if": open_object({"error": TEXT}),
         "else": {
             "required": [name for name in _SCORED if name != "limitations"],

@@ -7,6 +7,7 @@ from medledger.schemas.shapes import (
     FLAG,
     INTEGER,
     NAME,
+    NATURAL,
     NUMBER,
     REASON,
     SHA256,
@@ -78,6 +79,18 @@ TASK = Schema(
             "simulated": FLAG,
         },
     ),
+)
+_DATA = closed_object(
+    {"file": FILLED},
+    {
+        **dict.fromkeys(["label", "modality"], NAME),
+        **dict.fromkeys(["classes", "subgroups", "ignore"], list_of(NAME)),
+        **dict.fromkeys(["paired", "transfer"], map_of(FILLED)),
+        "split_seed": NATURAL,
+    },
+)
+TASK_FILE = Schema(
+    "Task file", TASK.shape | {"properties": TASK.shape["properties"] | {"data": _DATA}}
 )
 
 GENERATION = Schema(

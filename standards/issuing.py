@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
-from typing import Any
 
 from nacl.signing import SigningKey
 
@@ -13,8 +12,8 @@ from medledger.schemas.canonical import Document, digest_of
 from medledger.schemas.evaluation import EVALUATION_ITEM
 from medledger.schemas.passport import PASSPORT
 from medledger.schemas.refusals import InvalidError
-from medledger.standards.instants import Instant, format_instant
-from medledger.standards.medeval.rounding import agree
+from medledger.standards.instants import Instant, format_instant, require_instant
+from medledger.standards.medeval.rounding import agree, all_settled
 from medledger.standards.medeval.tasks import worst_contamination
 from medledger.standards.passport import sign
 
@@ -28,6 +27,7 @@ _EXPIRY_BASIS = (
     " or its spec version is superseded"
 )
 _AUDIT_COMMAND = "medledger verify BUNDLE --tsa-root PEM --key "
+_GRADED_NOTE = "It names what was scored. It does not show who made that, or what a host runs"
 _HELDOUT_LABELLING = "the latest attempt at a sealed set, in millionths of a point"
 
 
@@ -69,7 +69,8 @@ def issue(evidence: Evidence, terms: Terms, key: SigningKey) -> Document:
         "expiry_basis": _EXPIRY_BASIS,
         "canonicalisation": _CANONICALISATION,
         "subject": _subject(scored),
-        "computed": _rounded(_computed(evidence, scored)),
+        "computed": all_settled(_computed(evidence, scored)),
+        **_graded_artefact(evidence.records),
         "declared": terms.declared,
         "declared_note": None if terms.declared else "no vendor has declared anything",
         "observed": None,
@@ -124,6 +125,39 @@ def _subject(records: Sequence[Document]) -> Document:
     }
 
 
+def _graded_artefact(records: Sequence[Document]) -> Document:
+    """The schema has room for one table's digest, so the note lists them where there are more."""
+    graded = [record for record in records if "artefact" in record]
+    if not graded:
+        return {}
+
+    def stated(name: str) -> list[str]:
+        return sorted({record["artefact"][name] for record in graded} - {None})
+
+    digests = stated("predictions_sha256")
+    tables = [
+        f"Predictions on {record['task']}: {digest}"
+        for record in graded
+        if len(digests) > 1 and (digest := record["artefact"]["predictions_sha256"])
+    ]
+    last = max(graded, key=lambda record: require_instant(record["timestamp"], "timestamp"))
+    return {
+        "graded_artefact": {
+            "model_id": last["model_id"],
+            "adapter_shape": ", ".join(stated("adapter_shape")),
+            "arch": ", ".join(stated("arch")) or None,
+            "weights_sha256": None,
+            "weights_filename": None,
+            "predictions_sha256": digests[0] if len(digests) == 1 else None,
+            "code_fingerprint": last["code_fingerprint"],
+            "tasks": [record["task"] for record in graded],
+            "graded_utc": format_instant(require_instant(last["timestamp"], "timestamp"))[:19]
+            + "Z",
+            "note": ". ".join([_GRADED_NOTE, *tables]),
+        }
+    }
+
+
 def _computed(evidence: Evidence, scored: Sequence[Document]) -> Document:
     """An evaluation item cannot say that a run failed, so `sources` does: it is never left out."""
     sources = [
@@ -167,11 +201,3 @@ def _item(record: Document, row: Document) -> Document:
     return item | {
         "limitations": record["limitations"] | {"notes": "; ".join(filter(None, labels))}
     }
-
-
-def _rounded(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _rounded(member) for name, member in value.items()}
-    if isinstance(value, list):
-        return list(map(_rounded, value))
-    return round(value, 6) if isinstance(value, float) else value

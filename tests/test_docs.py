@@ -58,3 +58,16 @@ def test_every_link_between_pages_leads_somewhere():
             text = (page.parent / target).read_text(errors="replace")  # or a picture
             headings = re.findall("^#+ (.*)", text, re.MULTILINE)
             assert heading in ["", *(found.lower().replace(" ", "-") for found in headings)], page
+
+
+def test_the_scoring_tutorial_runs_from_a_model_to_an_audit(tmp_path):
+    page = (ROOT / "docs/scoring.md").read_text()
+    issuing, script, auditing = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (tmp_path / "infer.py").write_text(script)
+    assert re.search(r"logistic on breast-cancer: index \d\d", shell(issuing, tmp_path))
+    shown = shell(auditing, tmp_path)
+    assert shown.startswith("allow\n")
+    assert "VERIFIED" in shown
+    counted = shell("medledger decisions --by replay --data lab", tmp_path)
+    assert re.search(r"confirmed +1", counted)

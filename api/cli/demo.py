@@ -87,7 +87,10 @@ def _audit(folder: Folder, bundle: Path) -> Document:
 
 
 def _show(result: Document) -> None:
-    show(f"A ledger after {result['days']} days. Every model, score, host and date is simulated.")
+    show(f"A ledger after {result['days']} days. Its MedEval-1 results are real, on public data.")
+    show(
+        "Their dates, whatever is named sim-, and all passports, hosts and decisions are simulated."
+    )
     for name, view in (
         ("leaderboards", result_views.leaderboards),
         ("surgeval", surgeval.show_boards),

@@ -24,6 +24,7 @@ from medledger.api.cli import (
     queries,
     results,
     runtime,
+    scoring,
     setup,
     surgeval,
     timestamps,
@@ -43,6 +44,7 @@ app = Typer(
 
 _COMMANDS: list[Callable[..., None]] = [
     *(demo.demo, setup.init, setup.serve, queries.status, importing.import_files),
+    *(scoring.score, scoring.evaluate),
     *(results.leaderboard, results.report_card, queries.decisions, passports.exposure),
     *(asking.ask, backtesting.backtest, queries.acknowledge),
     *(queries.findings, queries.log, queries.entry, queries.schema),

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from medledger.api.cli import result_views, views
+from medledger.api.cli import result_views, scoring, views
 from medledger.api.cli.client import Client, connect
 from medledger.api.cli.options import (
     HERE,
@@ -153,6 +153,9 @@ def seal(
             simulated=simulated,
         )
         emit(answer, as_json, lambda _: views.recorded(answer, f"Sealed {generation}"))
+
+
+heldout.command("score")(scoring.score_heldout)
 
 
 @heldout.command("list")

@@ -21,12 +21,12 @@ from medledger.service.callers import SCHEDULER, Caller
 from medledger.service.core import Service
 from medledger.service.creation import Plan, create
 from medledger.service.demo import samples, tool_samples
-from medledger.service.demo.samples import CHEST, SEPSIS, SKIN, Task
+from medledger.service.demo.evaluations import runs, tasks
 from medledger.service.dossier import dossier
 from medledger.service.expiry import expire
 from medledger.service.folder import Folder
 from medledger.standards import issuing
-from medledger.standards.instants import DAY, MINUTE
+from medledger.standards.instants import DAY, MINUTE, format_instant
 
 DAYS = 120
 
@@ -34,7 +34,7 @@ DAYS = 120
 Reach: TypeAlias = Callable[[Service], httpx.BaseTransport]
 
 _GENERATION = "sim-generation-1"
-_HOST_OF = {"sim-vit": "sim-north-clinic", "sim-cnn": "sim-south-clinic", "sim-trees": "sim-ward"}
+_HOST_OF = {"net": "sim-north-clinic", "forest": "sim-south-clinic", "boosting": "sim-ward"}
 
 
 def build(folder: Folder, decisions: int, progress: Progress, reach: Reach) -> None:
@@ -80,18 +80,14 @@ class _Story:
         }
         self.episodes: dict[int, Callable[[], None]] = {
             0: self._first_round,
-            20: lambda: self._certify("sim-linear", 0.52, [CHEST, SEPSIS], days=40),
+            20: lambda: self._certify(runs("logistic"), days=40),
             35: self._bad_news,
             40: self._other_tools,
-            50: lambda: self._govern("sim-cnn", "passport.suspended", "drift at one site"),
-            57: lambda: self._govern(
-                "sim-cnn", "passport.reinstated", "a scanner was recalibrated"
-            ),
-            70: lambda: self._certify("sim-vit", 0.86, [CHEST, SKIN], days=180),
-            80: lambda: self._certify("sim-leaky", 0.74, [SKIN], days=90),
-            95: lambda: self._govern(
-                "sim-leaky", "passport.revoked", "it was fitted on test cases"
-            ),
+            50: lambda: self._govern("forest", "passport.suspended", "drift at one site"),
+            57: lambda: self._govern("forest", "passport.reinstated", "a scanner was recalibrated"),
+            70: lambda: self._certify(runs("net")[1:], days=180),
+            80: lambda: self._certify(runs("tree"), days=90),
+            95: lambda: self._govern("tree", "passport.revoked", "its vendor withdrew it"),
             105: self._swap_weights,
             115: self._retire_generation,
         }
@@ -129,24 +125,21 @@ class _Story:
         )
 
     def _first_round(self) -> None:
-        for task in CHEST, SKIN, SEPSIS:
-            self._state(self._lab, "task.registered", task.registration)
+        for task in tasks():
+            self._state(self._lab, "task.registered", task)
         self._state(self._lab, "generation.sealed", samples.generation(_GENERATION))
-        own = {"party": "sim-operator", "is_operator": True, "models": ["sim-linear"]}
+        own = {"party": "sim-operator", "is_operator": True, "models": ["logistic"]}
         self._state(
             self._board, "interest.declared", own | {"statement": "simulated: its baseline"}
         )
-        self._certify("sim-vit", 0.66, [CHEST, SKIN], days=90)
-        self._certify("sim-cnn", 0.71, [CHEST, SKIN], days=140)
-        self._certify("sim-trees", 0.69, [SEPSIS], days=365)
+        self._certify(runs("net")[:1], days=90)
+        self._certify(runs("forest"), days=140)
+        self._certify(runs("boosting"), days=365)
 
     def _bad_news(self) -> None:
-        boast = self._result("sim-boastful", CHEST, 0.6)
+        boast: Document = runs("tree")[0] | {"model_id": "sim-boastful", "simulated": True}
         boast["composite"]["index"] = 93.5
-        crash = self._result("sim-fragile", CHEST, 0.6)
-        crash |= {"error": "ran out of memory", "dimensions": {}, "composite": None}
-        for record in boast, crash:
-            self._state(self._lab, "evaluation.recorded", record)
+        self._record([boast, *runs("neighbours")])
 
     def _other_tools(self) -> None:
         key = SigningKey.generate()
@@ -160,9 +153,9 @@ class _Story:
         ):
             last = self._service.record(self._lab, tool_evidence.record_files(pack(files)))
         self._qualification = last["sha256"]
-        self._certify("sim-triage", 0.66, [SEPSIS], days=365)
+        self._certify(runs("centroids"), days=365)
         binding = {
-            "sha256": self._passports["sim-triage"]["sha256"],
+            "sha256": self._passports["centroids"]["sha256"],
             "qualification": last["sha256"],
         }
         self._state(self._board, "passport.bound", binding)
@@ -173,15 +166,14 @@ class _Story:
             self._lab, tool_evidence.check_qualification(self._qualification, live)
         )
 
-    def _certify(self, model: str, skill: float, tasks: list[Task], *, days: int) -> None:
-        now = self._service.clock.now()
-        for task in tasks:
-            self._state(self._lab, "evaluation.recorded", self._result(model, task, skill))
-        if model == "sim-trees":
-            attempt = samples.heldout_result(model, _GENERATION, skill, now)
+    def _certify(self, records: list[Document], *, days: int) -> None:
+        model, now = records[0]["model_id"], self._service.clock.now()
+        self._record(records)
+        if model == "boosting":
+            attempt = samples.heldout_result(model, _GENERATION, 0.69, now)
             self._state(self._lab, "heldout.scored", attempt)
         proofs = dossier(self._service, model, self._issuer_key, (), None)
-        declared = samples.DECLARATION if model == "sim-vit" else None
+        declared = samples.DECLARATION if model == "net" else None
         terms = issuing.Terms(samples.ISSUER, now, now + days * DAY, declared)
         signed = issuing.issue(proven_evidence(proofs, model, self._service.key), terms, self._key)
         self._passports[model] = self._state(self._issuer, "passport.issued", signed)
@@ -199,8 +191,11 @@ class _Story:
     def _state(self, caller: Caller, event_type: str, body: Document) -> Document:
         return self._service.record(caller, evidence.state(event_type, body))
 
-    def _result(self, model: str, task: Task, skill: float) -> Document:
-        return samples.result_record(model, task, skill, self._service.clock.now(), self._rng)
+    def _record(self, records: list[Document]) -> None:
+        """As they were measured, but dated on the simulated clock."""
+        dated = {"timestamp": format_instant(self._service.clock.now())}
+        for record in records:
+            self._state(self._lab, "evaluation.recorded", record | dated)
 
     def _hire(self, name: str, role: str) -> Caller:
         return self._service.authenticate(self._token(name, role))

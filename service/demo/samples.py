@@ -59,7 +59,7 @@ REVISED_POLICY: Document = POLICY | {
 DECLARATION: Document = {
     "vendor": "Simulated vendor",
     "training_cutoff": "simulated: a year before its evaluation",
-    "approved_uses": ["simulated: triage of adults' chest X-rays"],
+    "approved_uses": ["simulated: triage of adults"],
     "not_approved_uses": ["simulated: children", "simulated: diagnosis without a clinician"],
     "regulatory": [{"authority": "Simulated agency", "type": "clearance", "id": "0", "url": None}],
     "attestation": {"signed_by": "nobody: it is simulated", "role": "vendor", "date": "undated"},

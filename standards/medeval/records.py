@@ -158,6 +158,8 @@ def _bars(
     yield from (found["detail"] for found in findings)
     if task is None:
         yield "its task is not registered"
+    if record.get("own_labels"):
+        yield "its table of predictions brought its own labels"
     if "accuracy" not in scores:
         yield "accuracy was not scored" if scores else "no dimension was scored"
     if "acquisition" in scores and not record.get("protocol"):

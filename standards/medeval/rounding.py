@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from decimal import Decimal
+from typing import Any
 
 
 def rounding_error(numbers: Iterable[float], fewest_places: int) -> float:
@@ -22,3 +23,11 @@ def agree(stated: float | None, derived: float | None, slack: float) -> bool:
 def settled(number: float) -> float:
     """Rounded, so that equal scores tie whatever the last bits of a float say."""
     return round(float(number), 6)
+
+
+def all_settled(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: all_settled(member) for name, member in value.items()}
+    if isinstance(value, list):
+        return list(map(all_settled, value))
+    return settled(value) if isinstance(value, float) else value

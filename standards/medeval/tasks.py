@@ -27,6 +27,11 @@ def check_task(task: Document) -> None:
         parse_public_key(task["holder_key_b64"], "holder_key_b64")
 
 
+def registration(task: Document) -> Document:
+    """What the ledger holds of a task file."""
+    return {name: value for name, value in task.items() if name != "data"}
+
+
 def check_amendment(task: Document, before: Document) -> None:
     """Nothing that a score depends on can change, and no test set gets less contaminated."""
     for name in _FIXED:

@@ -105,7 +105,7 @@ def test_etalons_samples_import_and_check_with_the_tools_exits(run):
 
 def test_a_passport_is_bound_and_suspended_from_the_command_line(cli):
     cli("demo", "--decisions", 0, "--data", "medledger-data")
-    (held,) = cli("passport", "list", "--model", "sim-triage", "--json").json["passports"]
+    (held,) = cli("passport", "list", "--model", "centroids", "--json").json["passports"]
     assert (held["status"], NOTE in cli("passport", "show", held["sha256"]).out) == (
         "suspended",
         True,
@@ -118,7 +118,7 @@ def test_a_passport_is_bound_and_suspended_from_the_command_line(cli):
     cli("qualification", "review", "second", "--reason", "tested")
     save("live.json", tool_samples.fingerprint("third"))
     cli("qualification", "check", "second", "--fingerprint", "live.json", status=2)
-    assert "Suspended sim-triage" in cli("expire").out
+    assert "Suspended centroids" in cli("expire").out
     save("private.json", {"seed": "00" * 32, "public_key": "00" * 32})
     assert "never the private" in cli("qualification", "add-key", "x", "private.json", status=1).err
 

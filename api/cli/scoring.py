@@ -1,0 +1,198 @@
+"""`score`, `evaluate` and `heldout score`. Data and models stay on the user's own machine."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import quote
+
+import orjson
+from typer import Argument, Option
+
+from medledger.api.cli import score_views, views
+from medledger.api.cli.client import Client, connect
+from medledger.api.cli.options import HERE, Data, Json, Url
+from medledger.api.cli.output import emit, say
+from medledger.ledger.clock import Clock
+from medledger.schemas.canonical import Document, digest_of
+from medledger.schemas.governance import MAX_CLASSES
+from medledger.schemas.refusals import ConflictError, InvalidError, NotFoundError
+from medledger.schemas.shapes import MAX_NAME_LENGTH
+from medledger.service.folder import Folder
+from medledger.standards.instants import format_instant
+
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="For all that is drawn at random.")]
+Record = Annotated[bool, Option("--record", help="Record it, and its task if that is new.")]
+
+_MODEL = "ID=module:name or ID=file.py:name: an adapter, or a scikit-learn classifier."
+
+
+def score(
+    predictions: Annotated[Path, Argument(help="CSV or NPZ, with case_id, p0, p1…")],
+    task: Annotated[str | None, Option(help="A registered task, or a task file.")] = None,
+    model: Annotated[str | None, Option(help="The model's id.")] = None,
+    labels: Annotated[
+        Path | None, Option(metavar="FILE", help="The operator's, with case_id and label.")
+    ] = None,
+    classes: Annotated[
+        int | None, Option(min=2, max=MAX_CLASSES, help="How many, if there is no task.")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="A new file for the record.")] = None,
+    record: Record = False,
+    seed: Seed = 0,
+    data: Data = HERE,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Score a table of predictions under MedEval-1."""
+    from medledger.harness import datasets
+    from medledger.harness import predictions as tables
+    from medledger.ledger.disk import write_new
+
+    if not (task or classes) or (record and not (task and model)):
+        raise InvalidError("give --task and --model; or, for a first look, --classes")
+    if out and out.exists():
+        raise ConflictError(f"{out} exists already: name a new file with --out")
+    unnamed: Document = {"task": "unnamed", "n_classes": classes}
+    about = _tasks([task], data, url, record)[0] if task else unnamed
+    if classes not in (None, about["n_classes"]):
+        raise InvalidError(f"the task declares {about['n_classes']}", field="--classes")
+    truth = tables.read_truth(labels, about) if labels else None
+    if truth is None and "data" in about:
+        dataset = datasets.load(about)
+        truth = tables.Truth(dataset.test.cases, dataset.sha256)
+        about = about | {"split_origin": dataset.origin}
+    result = tables.score(predictions, about, model or predictions.stem, truth, seed)
+    if out:
+        write_new(out, _as_file(result))
+    emit(result, as_json, lambda _: score_views.results([result]))
+    if record:
+        _record(result, data, url)
+    elif not (out or as_json):
+        say("Nothing is kept: add --out FILE, or --record.")
+
+
+def evaluate(
+    tasks: Annotated[list[str], Argument(metavar="TASK.json...", help="Task files.")],
+    model: Annotated[list[str], Option(help=f"{_MODEL} May be repeated.")],
+    out: Annotated[Path, Option(metavar="DIR", help="For the records.")] = Path("results"),
+    record: Record = False,
+    train_cap: Annotated[
+        int | None, Option(min=1, help="Fit on a stratified sample of this size.")
+    ] = None,
+    seed: Seed = 0,
+    data: Data = HERE,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Fit and score models under MedEval-1. A model that fails gets a record that says so."""
+    from medledger.ledger.disk import write_new
+
+    models, results = dict(map(_model, model)), []
+    if len(models) < len(model):
+        raise InvalidError("two models have one id: write each as ID=module:name", field="--model")
+    with _extra():
+        from medledger.harness.sweep import sweep
+    about = _tasks(tasks, data, url, record)
+    out.mkdir(parents=True, exist_ok=True)
+    for result in (one for task in about for one in sweep(task, models, seed, train_cap)):
+        name = quote(f"{result['task']}.{result['model_id']}", safe="")[:200]
+        write_new(path := out / f"{name}.{digest_of(result)[:8]}.json", _as_file(result))
+        say(f"Wrote {path}")
+        if record:
+            _record(result, data, url)
+        results.append(result)
+    emit({"results": results}, as_json, lambda _: score_views.results(results))
+
+
+def score_heldout(
+    generation: str,
+    sealed: Annotated[Path, Argument(help="The file that was sealed.")],
+    model: Annotated[str, Option(help=f"{_MODEL} With --predictions, only its id.")],
+    task: Annotated[str | None, Option(help="The task file that the model is fitted on.")] = None,
+    predictions: Annotated[
+        Path | None, Option(metavar="FILE", help="A vendor's table, in place of a model.")
+    ] = None,
+    seed: Seed = 0,
+    data: Data = HERE,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Check a sealed set against its digest, score a model on it, and record the attempt."""
+    from medledger.harness import heldout
+
+    if not (task or predictions):
+        raise InvalidError("give --task to fit a model on, or --predictions")
+    with connect(data, url) as client:
+        found = client.get("/v1/generations", generation=generation)["generations"]
+    if not found or found[0]["status"] == "retired":
+        raise NotFoundError("is not sealed, or is retired: see `heldout list`", field=generation)
+    about = _tasks([task], data, url, False)[0] if task else {"n_classes": found[0]["n_classes"]}
+    table = heldout.open_sealed(sealed, found[0], about)
+    if predictions:
+        counts = heldout.score_table(table, about, predictions)
+    else:
+        model, reference = _model(model)
+        with _extra():
+            counts = heldout.score_model(table, about, reference, seed)
+    attempt = {"generation": generation, "generation_sha256": table.sha256, "model_id": model}
+    attempt |= counts | {"timestamp": format_instant(Clock().now())}
+    with connect(data, url) as client:
+        answer = client.state(
+            "/v1/generations/results", **attempt, simulated=found[0].get("simulated")
+        )
+    said = counts.get("error") or f"score_micro {counts['score_micro']}"
+    emit(answer | attempt, as_json, lambda _: views.recorded(answer, f"{model}: {said}"))
+
+
+def _model(option: str) -> tuple[str, str]:
+    model_id, _, reference = option.rpartition("=")
+    if ":" not in reference or len(model_id) > MAX_NAME_LENGTH:
+        raise InvalidError(f"must be {_MODEL}", field="--model")
+    return model_id or reference.rpartition(":")[2], reference
+
+
+def _tasks(names: list[str], data: Path, url: str | None, registers: bool) -> list[Document]:
+    """Task files, or registered tasks. Any ledger at hand has its say on restricted use."""
+    from medledger.harness.tasks import read_task, require_unrestricted
+    from medledger.standards.medeval.tasks import registration
+
+    files = {name: read_task(Path(name)) for name in names if name.lower().endswith(".json")}
+    if not (url or registers or len(files) < len(set(names))) and Folder(data).is_empty():
+        return list(files.values())
+    with connect(data, url) as client:
+        known = _registered(client)
+        for name in (name for name in names if name not in files and name not in known):
+            raise NotFoundError("is neither a registered task nor a .json file", field=name)
+        tasks = [files.get(name) or known[name] for name in dict.fromkeys(names)]
+        for task in tasks:
+            require_unrestricted(known.get(task["task"], task))
+        for task in (task for task in tasks if registers and task["task"] not in known):
+            client.post("/v1/tasks", registration(task))
+    return tasks
+
+
+def _registered(client: Client) -> dict[str, Document]:
+    return {task["task"]: task for task in client.get_all("/v1/tasks", "tasks")["tasks"]}
+
+
+def _record(result: Document, data: Path, url: str | None) -> None:
+    with connect(data, url) as client:
+        answer = client.post("/v1/evaluations", result)
+        say(f"Recorded {result['model_id']} on {result['task']} as entry {answer['seq']}.")
+        state = client.get(f"/v1/evaluations/{answer['sha256']}")
+    for reason in state["not_ranked_because"]:
+        say(f"  It is not ranked: {reason}")
+
+
+def _as_file(result: Document) -> bytes:
+    return orjson.dumps(result, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+
+
+@contextmanager
+def _extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        advice = "install medledger with its `harness` extra"
+        raise InvalidError(f"running a model needs {error.name}: {advice}") from None

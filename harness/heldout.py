@@ -1,0 +1,50 @@
+"""An attempt at a sealed set, as counts. The set is parsed only once its digest has matched."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from medledger.harness import datasets, predictions
+from medledger.harness.conditions import CLEAN
+from medledger.harness.datasets import Dataset, Split
+from medledger.harness.metrics import Outcomes
+from medledger.harness.tables import Table, read_table
+from medledger.harness.tasks import label_column
+from medledger.schemas.canonical import Document
+from medledger.standards.medeval.heldout import score_micro
+
+
+def open_sealed(path: Path, generation: Document, task: Document) -> Table:
+    table = read_table(path, label_column(task), "label", digest=generation["sha256"])
+    if task["n_classes"] != generation["n_classes"]:
+        table.refuse(f"is sealed with {generation['n_classes']} classes, not {task['n_classes']}")
+    return table
+
+
+def score_table(sealed: Table, task: Document, path: Path) -> Document:
+    truth, table = predictions.truth_of(sealed, task), predictions.read_predictions(path)
+    return _counts(predictions.joined(table, truth, task["n_classes"])[CLEAN])
+
+
+def score_model(sealed: Table, task: Document, reference: str, seed: int) -> Document:
+    from medledger.harness.sweep import apart
+
+    data = datasets.load(task)
+    cases = datasets.test_cases(sealed, task, data.test)
+    return apart(partial(_attempt, data, cases, task["n_classes"], seed), reference)
+
+
+def _attempt(data: Dataset, cases: Split, classes: int, seed: int, model: Any) -> Document:
+    from medledger.harness.adapters import maker_of
+    from medledger.harness.fitting import Finished, ModelError
+
+    try:
+        return _counts(Finished(maker_of(model), data.train, data.val, classes, seed).on(cases))
+    except ModelError as error:
+        return {"error": str(error)}
+
+
+def _counts(outcomes: Outcomes) -> Document:
+    correct, total = outcomes.correct.tolist(), outcomes.total.tolist()
+    score = score_micro(correct, total, outcomes.classes)
+    return {"correct": correct, "total": total, "score_micro": score}

@@ -1,0 +1,146 @@
+"""Named columns from a CSV file, as a spreadsheet saves it, or from an NPZ file."""
+
+import csv
+import io
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from hashlib import sha256
+from itertools import islice
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+from numpy.dtypes import StringDType
+
+from medledger.harness.metrics import Array
+from medledger.schemas.refusals import InvalidError, MalformedError, TooLargeError
+
+MAX_BYTES = 16 * 1024**3
+
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 50
+_BLOCK = 500
+
+
+@dataclass(frozen=True)
+class Table:
+    """`rows` numbers them as a spreadsheet would. An NPZ file has none, and counts from 0."""
+
+    name: str
+    sha256: str
+    columns: dict[str, Array]
+    rows: Array | None = None
+    separator: str = ""
+
+    def refuse(self, reason: str, at: int | np.integer | None = None) -> NoReturn:
+        if at is None:
+            raise InvalidError(reason, field=self.name)
+        place = f"index {at}" if self.rows is None else f"row {self.rows[at]}"
+        raise InvalidError(reason, field=f"{self.name}, {place}")
+
+    def first_of(self, *names: str) -> str | None:
+        return next((name for name in names if name in self.columns), None)
+
+    def texts(self, name: str, count: int | None = None) -> list[str]:
+        cells = self.columns[name]
+        if cells.shape[1:] not in ((), (1,)) or count not in (None, len(cells)):
+            self.refuse(f"{name} has the shape {cells.shape}, and needs one value for each case")
+        return list(cells.ravel().astype(StringDType()).tolist())
+
+    def numbers(self, name: str, *, below_a_thousand: bool = False) -> Array:
+        """An empty cell is NaN. `1,234` is read only where its comma must be a decimal one."""
+        cells = self.columns[name]
+        if self.rows is None:
+            if cells.dtype.kind not in "biuf":
+                self.refuse(f"{name} holds {cells.dtype}, and needs numbers")
+            return cells.astype(float)
+        texts = np.where(cells == "", "nan", cells)
+        if below_a_thousand or self.separator == ";":
+            texts = np.strings.replace(texts, ",", ".")
+        try:
+            return texts.astype(float)
+        except ValueError:
+            at = next(at for at, text in enumerate(texts.tolist()) if not _is_number(text))
+            self.refuse(f"{name} is {cells[at]!r:.60}, which is not a plain number", at)
+
+
+def column_key(heading: str) -> str:
+    return re.sub(r"[\s_-]+", "_", heading.strip().casefold())
+
+
+def read_table(path: Path, *headings: str, digest: str | None = None) -> Table:
+    """The header is the first row with one of `headings`. `digest` is checked before all else."""
+    if path.stat().st_size > MAX_BYTES:
+        raise TooLargeError("is over 16 GiB", field=str(path))
+    data = path.read_bytes()
+    found = sha256(data).hexdigest()
+    if digest not in (None, found):
+        reason = f"has the digest {found}, and the set that was sealed has {digest}"
+        raise InvalidError(reason, field=str(path))
+    try:
+        if path.suffix.lower() == ".npz":
+            return Table(str(path), found, _arrays(data))
+        return Table(str(path), found, *_cells(data, headings))
+    except UnicodeDecodeError:
+        raise MalformedError("is not UTF-8: save it as CSV UTF-8", field=str(path)) from None
+    except (ValueError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error) as error:
+        raise MalformedError(str(error), field=str(path)) from None
+
+
+def _arrays(data: bytes) -> dict[str, Array]:
+    if sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist()) > MAX_BYTES:
+        raise ValueError("holds over 16 GiB")
+    with np.load(io.BytesIO(data), allow_pickle=False) as archive:
+        return {column_key(name): np.atleast_1d(archive[name]) for name in archive}
+
+
+def _cells(data: bytes, headings: tuple[str, ...]) -> tuple[dict[str, Array], Array, str]:
+    def records(separator: str) -> Iterator[list[str]]:
+        text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig", newline="")
+        return csv.reader(text, delimiter=separator, skipinitialspace=True)
+
+    skipped, separator, names = _header(records, headings)
+    for name in (name for name in names if name and names.count(name) > 1):
+        raise ValueError(f"has two columns named {name}")
+    body, width = islice(records(separator), skipped, None), len(names)
+    blocks: list[Array] = [np.empty((0, width), StringDType())]
+    # In small blocks, because a Python string for each cell of a large table takes gigabytes.
+    while block := list(islice(body, _BLOCK)):
+        for at in (at for at, row in enumerate(block) if len(row) != width):
+            if "".join(block[at][width:]).strip():
+                row = skipped + (len(blocks) - 1) * _BLOCK + at + 1
+                raise ValueError(f"row {row} has more cells than the header")
+            block[at] = (block[at] + [""] * width)[:width]
+        blocks.append(np.array(block, StringDType()))
+    cells = np.strings.strip(np.concatenate(blocks))
+    filled = np.flatnonzero((cells != "").any(axis=1))
+    if not len(filled):
+        raise ValueError("has no rows below its header")
+    cells = cells if len(filled) == len(cells) else cells[filled]
+    columns = {name: cells[:, at] for at, name in enumerate(names) if name}
+    return columns, filled + skipped + 1, separator
+
+
+def _header(
+    records: Callable[[str], Iterator[list[str]]], headings: tuple[str, ...]
+) -> tuple[int, str, list[str]]:
+    candidates = [
+        (number, separator, names)
+        for separator in _SEPARATORS
+        for number, row in enumerate(islice(records(separator), _HEADER_WITHIN), 1)
+        if not set(names := list(map(column_key, row))).isdisjoint(headings) and len(names) > 1
+    ]
+    if not candidates:
+        raise ValueError(f"has no header row with the column {headings[0]}, and one more at least")
+    return min(candidates)
+
+
+def _is_number(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,47 @@
+"""A task file: the task as the ledger registers it, and under `data`, where its cases are."""
+
+from pathlib import Path
+
+from medledger.harness.tables import column_key
+from medledger.ledger.disk import read_document
+from medledger.schemas.canonical import Document
+from medledger.schemas.governance import TASK_FILE
+from medledger.schemas.refusals import ForbiddenError, InvalidError
+from medledger.standards.medeval.tasks import check_task
+
+
+def read_task(path: Path) -> Document:
+    """No data is opened. Its files are named from the task file's folder."""
+    task: Document = read_document(path)
+    try:
+        TASK_FILE.check(task)
+        require_unrestricted(task)
+        check_task(task)
+        if len({name.casefold() for name in class_names(task)}) != task["n_classes"]:
+            raise InvalidError(f"must name {task['n_classes']} classes", field="data.classes")
+    except InvalidError as error:
+        raise InvalidError(str(error), field=str(path)) from None
+    if data := task.get("data"):
+        data["file"] = str(path.parent / data["file"])
+        for member in data.keys() & {"paired", "transfer"}:
+            data[member] = {name: str(path.parent / file) for name, file in data[member].items()}
+    return task
+
+
+def require_unrestricted(task: Document) -> None:
+    if task.get("access") == "restricted":
+        reason = "its data is restricted-use, which the harness never opens (MedEval-1 4.4)"
+        advice = "its holder scores it, and signs the result with `medledger task attest`"
+        raise ForbiddenError(f"{reason}: {advice}", field=task["task"])
+
+
+def class_names(task: Document) -> list[str]:
+    return list(task.get("data", {}).get("classes") or map(str, range(task["n_classes"])))
+
+
+def label_column(task: Document) -> str:
+    return column_key(task.get("data", {}).get("label", "label"))
+
+
+def subgroup_columns(task: Document) -> list[str]:
+    return list(map(column_key, task.get("data", {}).get("subgroups", ())))
