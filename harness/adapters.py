@@ -1,7 +1,7 @@
 """The adapter contract of section 5.1, and scikit-learn's classifiers behind it."""
 
 import copy
-import pkgutil
+import importlib.util
 import re
 import sys
 from collections.abc import Callable
@@ -13,9 +13,9 @@ import sklearn
 from scipy.special import expit, softmax
 from sklearn.base import BaseEstimator, clone, is_classifier
 
+from medledger.harness.failures import NotAModelError, blamed
 from medledger.harness.metrics import Array
 from medledger.schemas.canonical import Document
-from medledger.schemas.refusals import InvalidError
 
 
 @runtime_checkable
@@ -73,15 +73,19 @@ class ScikitLearn:
 def find(reference: str) -> Any:
     """`module:name` or `file.py:name`. This runs the user's code."""
     source, _, name = reference.rpartition(":")
-    try:
-        if source.endswith(".py"):
-            file = Path(source).resolve(strict=True)
-            sys.path.insert(0, str(file.parent))
-            return pkgutil.resolve_name(f"{file.stem}:{name}")
-        sys.path.append(str(Path.cwd()))
-        return pkgutil.resolve_name(reference)
-    except Exception as error:
-        raise InvalidError(f"cannot be loaded: {error!r}", field=reference) from error
+    if source.endswith(".py"):
+        sys.path.insert(0, str(Path(source).resolve().parent))
+    sys.path.append(str(Path.cwd()))
+    module_name = Path(source).stem if source.endswith(".py") else source
+    with blamed("import"):
+        is_there = importlib.util.find_spec(module_name.partition(".")[0])
+        spec = is_there and importlib.util.find_spec(module_name)
+        if not spec or (source.endswith(".py") and not Path(source).is_file()):
+            raise NotAModelError(f"cannot be loaded: there is no {source}", field=reference)
+        module = importlib.import_module(module_name)
+    if not hasattr(module, name):
+        raise NotAModelError(f"cannot be loaded: {module.__file__} has no {name}", field=reference)
+    return getattr(module, name)
 
 
 def maker_of(model: Any) -> Maker:
@@ -100,7 +104,3 @@ def maker_of(model: Any) -> Maker:
         )
 
     return make
-
-
-class NotAModelError(InvalidError):
-    """The user's mistake, and so not a failure to record against a model."""

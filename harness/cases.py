@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import TypeVar
 
 import numpy as np
@@ -25,13 +26,19 @@ class Cases:
     ids: Array
     labels: Array
     groups: dict[str, Array]
+    has_ids: bool
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: Array) -> "Cases":
         groups = {name: values[rows] for name, values in self.groups.items()}
-        return Cases(self.ids[rows], self.labels[rows], groups)
+        return Cases(self.ids[rows], self.labels[rows], groups, self.has_ids)
+
+    def digest(self) -> str:
+        """Of the ids and labels, whatever their order or the file that they came in."""
+        pairs = sorted(map("{}\t{}\n".format, self.ids.tolist(), self.labels.tolist()))
+        return sha256("".join(pairs).encode()).hexdigest()
 
 
 def read_cases(
@@ -46,7 +53,8 @@ def read_cases(
             table.refuse(f"has no column {prefix}{name}")
         texts = table.texts(prefix + name, len(labels))
         values[name.removeprefix("subgroup_")] = _spelled_alike(texts)
-    return Cases(read_ids(table, len(labels), prefix), labels, values)
+    has_ids = table.first_of(*(prefix + name for name in ID_COLUMNS)) is not None
+    return Cases(read_ids(table, len(labels), prefix), labels, values, has_ids)
 
 
 def is_subgroup(column: str) -> bool:
@@ -62,13 +70,13 @@ def read_ids(table: Table, count: int, prefix: str = "") -> Array:
     return np.array(ids, object)
 
 
-def read_splits(table: Table) -> Array:
+def read_splits(table: Table, count: int) -> Array:
     def split(text: str) -> str:
         if (name := _SPLIT_NAMES.get(text.casefold(), text.casefold())) not in SPLITS:
             raise ValueError(f"split is {text!r:.60}, and must be train, val or test")
         return name
 
-    names, codes = decode(table, table.texts("split"), split)
+    names, codes = decode(table, table.texts("split", count), split)
     return np.asarray(np.array(names)[codes])
 
 
@@ -107,6 +115,8 @@ def positions(table: Table, ids: Array, rows: Array) -> dict[str, int]:
 
 def _labels(table: Table, column: str, classes: Sequence[str]) -> Array:
     known = {name.casefold(): at for at, name in enumerate(classes)}
+    if not any(map(str.isdigit, classes)):
+        known |= {str(at): at for at in range(len(classes))}
 
     def label(text: str) -> int:
         if (name := re.sub(r"(?<=\d)[.,]0+$", "", text.casefold())) not in known:

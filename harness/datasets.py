@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -77,6 +78,8 @@ def load(task: Document) -> Dataset:
         digests.append(table.sha256)
     for name, file in sorted(data.get("transfer", {}).items()):
         transfer[name] = _dataset(table := _table(file, task), task, own.test)
+        for fitted, tested in permutations([own, *transfer.values()], 2):
+            require_unseen(table, tested.test, fitted)
         digests.append(table.sha256)
     version = sha256("".join(digests).encode()).hexdigest() if digests[1:] else own.sha256
     return replace(own, sha256=version, paired=paired, transfer=transfer)
@@ -88,6 +91,16 @@ def test_cases(table: Table, task: Document, like: Split) -> Split:
     if not splits.keys() & {"test", _WHOLE}:
         table.refuse("has no test split")
     return splits["test" if "test" in splits else _WHOLE]
+
+
+def require_unseen(table: Table, test: Split, data: Dataset) -> None:
+    """Cases that have only positions are the same ones if their inputs are, too."""
+    for seen in data.train, data.val:
+        ids, here, there = np.intersect1d(test.cases.ids, seen.cases.ids, return_indices=True)
+        has_ids = test.cases.has_ids and seen.cases.has_ids
+        if len(ids) and (has_ids or np.array_equal(test.inputs[here], seen.inputs[there], True)):
+            shared = f"{len(ids):,} cases, such as {ids[0]!r:.60}"
+            table.refuse(f"a model would be both fitted and tested on {shared}")
 
 
 def in_proportion(split: Split, most: int, seed: int) -> Split:
@@ -121,9 +134,11 @@ def _dataset(table: Table, task: Document, like: Split | None = None) -> Dataset
             table.refuse("has no splits, and its task says that they are official")
         # The task's seed and not the run's, so that every model meets the same test cases.
         seed = task["data"].get("split_seed", 0)
-        part = _ranks(splits[_WHOLE].cases.labels, seed) % _MINTED_PARTS
+        whole = splits[_WHOLE]
+        whole = whole.take(whole.cases.ids.argsort()) if whole.cases.has_ids else whole
+        part = _ranks(whole.cases.labels, seed) % _MINTED_PARTS
         parts = {"train": part % 2 == 0, "val": part == 3, "test": part == 1}
-        splits = {name: splits[_WHOLE].take(np.flatnonzero(part)) for name, part in parts.items()}
+        splits = {name: whole.take(np.flatnonzero(part)) for name, part in parts.items()}
         origin = f"minted: stratified 60/20/20 with seed {seed}"
     for name in (name for name in ("train", "test") if not (name in splits and splits[name].cases)):
         table.refuse(f"has no cases to {name} on")
@@ -133,7 +148,9 @@ def _dataset(table: Table, task: Document, like: Split | None = None) -> Dataset
 
 def _paired(table: Table, task: Document, test: Split) -> Split:
     other = test_cases(table, task, test)
-    rows = match(test.cases.ids, table, other.cases.ids, np.arange(len(other.cases)))
+    rows = np.arange(len(other.cases))
+    if other.cases.has_ids or len(other.cases) != len(test.cases):
+        rows = match(test.cases.ids, table, other.cases.ids, rows)
     for case in test.cases.ids[other.cases.labels[rows] != test.cases.labels]:
         table.refuse(f"gives the case {case!r:.60} another label, so it is not paired")
     return other.take(rows)
@@ -155,13 +172,10 @@ def _tabular(table: Table, task: Document, like: Split | None) -> dict[str, Spli
     label, groups = label_column(task), subgroup_columns(task)
     cases = read_cases(table, label, class_names(task), groups)
     positions(table, cases.ids, np.arange(len(cases)))  # one case in two splits would be a leak
-    others = {
-        label,
-        "split",
-        *ID_COLUMNS,
-        *groups,
-        *map(column_key, task["data"].get("ignore", ())),
-    }
+    ignored = list(map(column_key, task["data"].get("ignore", ())))
+    for name in (name for name in ignored if name not in table.columns and not like):
+        table.refuse(f"has no column {name} to ignore")
+    others = {label, "split", *ID_COLUMNS, *groups, *ignored}
     own = tuple(name for name in table.columns if name not in others and not is_subgroup(name))
     if not (features := like.features if like else own):
         table.refuse("has no column of features")
@@ -170,7 +184,7 @@ def _tabular(table: Table, task: Document, like: Split | None) -> dict[str, Spli
     whole = Split(np.stack(list(map(table.numbers, features)), axis=1), cases, features)
     if "split" not in table.columns:
         return {_WHOLE: whole}
-    names = read_splits(table)
+    names = read_splits(table, len(cases))
     return {name: whole.take(np.flatnonzero(names == name)) for name in SPLITS if name in names}
 
 
@@ -182,6 +196,8 @@ def _arrays(table: Table, task: Document, prefix: str) -> Split:
     inputs = table.columns[name]
     if len(inputs) != len(cases) or inputs.ndim < 2 or inputs.dtype.kind not in "biuf":
         table.refuse(f"{name} is {inputs.dtype} {inputs.shape}, for {len(cases):,} labels")
+    if inputs.ndim > 3 and inputs.shape[1] in (1, 3) and inputs.shape[-1] not in (1, 3):
+        table.refuse(f"{name} has the shape {inputs.shape}: put its channels last")
     if inputs.ndim > 2 and inputs.dtype != np.uint8 and not 0 <= inputs.min() <= inputs.max() <= 1:
         table.refuse(f"{name} must be uint8, or run from 0 to 1")
     return Split(inputs, cases)

@@ -10,8 +10,9 @@ import numpy as np
 from medledger.harness import measuring, records
 from medledger.harness.adapters import maker_of
 from medledger.harness.conditions import CORRUPTIONS, REACQUISITIONS, SITE, Condition, all_of
-from medledger.harness.datasets import Dataset, by_class, in_proportion
-from medledger.harness.fitting import Finished, ModelError
+from medledger.harness.datasets import Dataset, Split, by_class, in_proportion
+from medledger.harness.failures import ModelError
+from medledger.harness.fitting import Finished
 from medledger.harness.perturbations import perturb
 from medledger.schemas.canonical import Document
 
@@ -38,23 +39,23 @@ class _Run:
         self._task, self._data, self._seed, self._cap = task, data, seed, cap
         self._make, self._classes = maker_of(model), task["n_classes"]
         self._notes: list[str] = []
-        self._train = in_proportion(data.train, cap, seed) if cap else data.train
+        self._train = self._capped(data.train)
         self._model = Finished(self._make, self._train, data.val, self._classes, seed)
         self._clean = self._model.on(data.test)
 
     def record(self, head: Document) -> Document:
         data, recipe = self._data, self._model.describe()
-        if len(self._train.cases) < len(data.train.cases):
-            self._notes.append(f"training is capped at {self._cap:,} cases, stratified")
-        protocol, conditions = None, {"limited_data": list(self._limited_data())}
+        # Every refit comes last, since a model's instances may share what they learn.
+        protocol, conditions = None, {}
+        if data.test.has_images:
+            conditions["corruption"] = self._perturbed(all_of(CORRUPTIONS))
         if data.paired:
             protocol, conditions["acquisition"] = "A", list(self._paired())
         elif data.transfer:
             protocol, conditions["acquisition"] = "B", list(self._transfer())
         elif data.test.has_images:
             protocol, conditions["acquisition"] = "C", self._perturbed(all_of(REACQUISITIONS))
-        if data.test.has_images:
-            conditions["corruption"] = self._perturbed(all_of(CORRUPTIONS))
+        conditions["limited_data"] = list(self._limited_data())
         measured = measuring.clean_dimensions(self._clean, data.test.cases.groups, self._seed)
         for name, found in conditions.items():
             measured[name] = measuring.retention(name, found, self._classes)
@@ -68,6 +69,12 @@ class _Run:
             "training_recipe": recipe,
         }
         return records.scored(head, measured, dict.fromkeys(self._notes), len(data.train.cases))
+
+    def _capped(self, train: Split) -> Split:
+        if self._cap is None or len(train.cases) <= self._cap:
+            return train
+        self._notes.append(f"training is capped at {self._cap:,} cases, stratified")
+        return in_proportion(train, self._cap, self._seed)
 
     def _limited_data(self) -> Iterator[Document]:
         """The budget holds for validation too, or a model could fit on that."""
@@ -91,9 +98,7 @@ class _Run:
         sets = [(self._task["task"], self._data), *self._data.transfer.items()]
         matrix = [[self._clean, *(self._model.on(other.test) for _, other in sets[1:])]]
         for _, source in sets[1:]:
-            train = (
-                in_proportion(source.train, self._cap, self._seed) if self._cap else source.train
-            )
+            train = self._capped(source.train)
             model = Finished(self._make, train, source.val, self._classes, self._seed)
             matrix.append([model.on(target.test) for _, target in sets])
         for fitted, tested in permutations(range(len(sets)), 2):

@@ -31,17 +31,15 @@ def score_model(sealed: Table, task: Document, reference: str, seed: int) -> Doc
 
     data = datasets.load(task)
     cases = datasets.test_cases(sealed, task, data.test)
+    datasets.require_unseen(sealed, cases, data)
     return apart(partial(_attempt, data, cases, task["n_classes"], seed), reference)
 
 
 def _attempt(data: Dataset, cases: Split, classes: int, seed: int, model: Any) -> Document:
     from medledger.harness.adapters import maker_of
-    from medledger.harness.fitting import Finished, ModelError
+    from medledger.harness.fitting import Finished
 
-    try:
-        return _counts(Finished(maker_of(model), data.train, data.val, classes, seed).on(cases))
-    except ModelError as error:
-        return {"error": str(error)}
+    return _counts(Finished(maker_of(model), data.train, data.val, classes, seed).on(cases))
 
 
 def _counts(outcomes: Outcomes) -> Document:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +28,7 @@ from medledger.harness.conditions import (
 )
 from medledger.harness.metrics import Array, Outcomes
 from medledger.harness.tables import Table, column_key, read_table
-from medledger.harness.tasks import class_names, label_column, subgroup_columns
+from medledger.harness.tasks import class_names, label_column, require_test_set, subgroup_columns
 from medledger.schemas.canonical import Document
 
 # Wide enough for ten classes saved with three decimals.
@@ -55,6 +55,8 @@ def score(path: Path, task: Document, model_id: str, truth: Truth | None, seed: 
         truth = _truth_in(table, table.first_of("label") or "labels", task)
     if truth.sha256 == table.sha256:
         head["own_labels"] = True
+    else:
+        head["test_set_sha256"] = require_test_set(task, truth.cases.digest())
     outcomes = joined(table, truth, task["n_classes"])
     measured = measuring.clean_dimensions(outcomes[CLEAN], truth.cases.groups, seed)
     notes = ["scored from a table of predictions, so nothing is known of the training"]
@@ -117,11 +119,10 @@ def joined(table: Table, truth: Truth, classes: int) -> dict[Condition, Outcomes
 
 
 def _truth_in(table: Table, label: str, task: Document) -> Truth:
-    groups = [name for name in subgroup_columns(task) if name in table.columns]
-    cases = read_cases(table, label, class_names(task), groups)
+    cases = read_cases(table, label, class_names(task), subgroup_columns(task))
     ids, rows_of = _by_condition(table, len(cases))
     if "split" in table.columns:
-        is_test = read_splits(table) == "test"
+        is_test = read_splits(table, len(cases)) == "test"
         rows_of = {one: rows[is_test[rows]] for one, rows in rows_of.items()}
     if not len(clean := rows_of.get(CLEAN, np.arange(0))):
         table.refuse("has no test case in the clean condition")
@@ -130,7 +131,7 @@ def _truth_in(table: Table, label: str, task: Document) -> Truth:
         rows = match(ids[clean], table, ids, rows_of[condition], f" under {condition}")
         for at in rows[cases.labels[rows] != cases.labels[clean]]:
             table.refuse(f"the case {ids[at]!r:.60} has another label when clean", at)
-    return Truth(Cases(ids, cases.labels, cases.groups).take(clean), table.sha256, (*rows_of,))
+    return Truth(replace(cases, ids=ids).take(clean), table.sha256, (*rows_of,))
 
 
 def _by_condition(table: Table, count: int) -> tuple[Array, dict[Condition, Array]]:

@@ -9,6 +9,8 @@ from typing import Any
 
 from medledger.harness import adapters, datasets, records
 from medledger.harness.evaluation import evaluate
+from medledger.harness.failures import ModelError
+from medledger.harness.tasks import require_test_set
 from medledger.schemas.canonical import Document
 
 
@@ -17,9 +19,11 @@ def sweep(
 ) -> Iterator[Document]:
     """`models` holds, by id, where each is found."""
     data = datasets.load(task)
+    require_test_set(task, data.test.cases.digest())
     known = {
         "split_origin": data.origin,
         "dataset_version": f"sha256:{data.sha256}",
+        "test_set_sha256": data.test.cases.digest(),
         "n_val": len(data.val.cases),
         "n_test": len(data.test.cases),
     }
@@ -41,4 +45,7 @@ def apart(job: Callable[[Any], Document], reference: str) -> Document:
 
 def _run(job: Callable[[Any], Document], reference: str) -> Document:
     os.dup2(2, 1)  # what a model prints is not the command's answer
-    return job(adapters.find(reference))
+    try:
+        return job(adapters.find(reference))
+    except ModelError as error:
+        return {"error": str(error)}

@@ -6,6 +6,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from itertools import islice
@@ -48,7 +49,8 @@ class Table:
         cells = self.columns[name]
         if cells.shape[1:] not in ((), (1,)) or count not in (None, len(cells)):
             self.refuse(f"{name} has the shape {cells.shape}, and needs one value for each case")
-        return list(cells.ravel().astype(StringDType()).tolist())
+        texts = cells.ravel().astype(StringDType())
+        return list(map(str.strip, texts.tolist()))
 
     def numbers(self, name: str, *, below_a_thousand: bool = False) -> Array:
         """An empty cell is NaN. `1,234` is read only where its comma must be a decimal one."""
@@ -57,7 +59,9 @@ class Table:
             if cells.dtype.kind not in "biuf":
                 self.refuse(f"{name} holds {cells.dtype}, and needs numbers")
             return cells.astype(float)
-        texts = np.where(cells == "", "nan", cells)
+        with suppress(ValueError):
+            return cells.astype(float)
+        texts = np.where(np.strings.strip(cells) == "", "nan", cells)
         if below_a_thousand or self.separator == ";":
             texts = np.strings.replace(texts, ",", ".")
         try:
@@ -106,33 +110,35 @@ def _cells(data: bytes, headings: tuple[str, ...]) -> tuple[dict[str, Array], Ar
     for name in (name for name in names if name and names.count(name) > 1):
         raise ValueError(f"has two columns named {name}")
     body, width = islice(records(separator), skipped, None), len(names)
-    blocks: list[Array] = [np.empty((0, width), StringDType())]
+    blocks: list[Array] = []
+    filled: list[bool] = []
     # In small blocks, because a Python string for each cell of a large table takes gigabytes.
     while block := list(islice(body, _BLOCK)):
         for at in (at for at, row in enumerate(block) if len(row) != width):
             if "".join(block[at][width:]).strip():
-                row = skipped + (len(blocks) - 1) * _BLOCK + at + 1
-                raise ValueError(f"row {row} has more cells than the header")
+                raise ValueError(
+                    f"row {skipped + len(filled) + at + 1} has more cells than the header"
+                )
             block[at] = (block[at] + [""] * width)[:width]
-        blocks.append(np.array(block, StringDType()))
-    cells = np.strings.strip(np.concatenate(blocks))
-    filled = np.flatnonzero((cells != "").any(axis=1))
-    if not len(filled):
+        filled += map(any, block)
+        blocks.append(np.array(list(filter(any, block)), StringDType()).reshape(-1, width))
+    if not any(filled):
         raise ValueError("has no rows below its header")
-    cells = cells if len(filled) == len(cells) else cells[filled]
+    cells = np.concatenate(blocks)
     columns = {name: cells[:, at] for at, name in enumerate(names) if name}
-    return columns, filled + skipped + 1, separator
+    return columns, np.flatnonzero(filled) + skipped + 1, separator
 
 
 def _header(
     records: Callable[[str], Iterator[list[str]]], headings: tuple[str, ...]
 ) -> tuple[int, str, list[str]]:
-    candidates = [
-        (number, separator, names)
-        for separator in _SEPARATORS
-        for number, row in enumerate(islice(records(separator), _HEADER_WITHIN), 1)
-        if not set(names := list(map(column_key, row))).isdisjoint(headings) and len(names) > 1
-    ]
+    candidates = []
+    for separator in _SEPARATORS:
+        with suppress(csv.Error):  # under the wrong separator, a wide row is one overlong cell
+            for number, row in enumerate(islice(records(separator), _HEADER_WITHIN), 1):
+                if len(names := list(map(column_key, row))) > 1 and {*names} & {*headings}:
+                    candidates.append((number, separator, names))
+                    break
     if not candidates:
         raise ValueError(f"has no header row with the column {headings[0]}, and one more at least")
     return min(candidates)

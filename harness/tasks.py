@@ -6,7 +6,7 @@ from medledger.harness.tables import column_key
 from medledger.ledger.disk import read_document
 from medledger.schemas.canonical import Document
 from medledger.schemas.governance import TASK_FILE
-from medledger.schemas.refusals import ForbiddenError, InvalidError
+from medledger.schemas.refusals import ConflictError, ForbiddenError, InvalidError
 from medledger.standards.medeval.tasks import check_task
 
 
@@ -33,6 +33,15 @@ def require_unrestricted(task: Document) -> None:
         reason = "its data is restricted-use, which the harness never opens (MedEval-1 4.4)"
         advice = "its holder scores it, and signs the result with `medledger task attest`"
         raise ForbiddenError(f"{reason}: {advice}", field=task["task"])
+
+
+def require_test_set(task: Document, digest: str) -> str:
+    if task.get("test_set_sha256", digest) != digest:
+        reason = (
+            "its test set has other case ids or labels than these, so results would not compare"
+        )
+        raise ConflictError(reason, field=task["task"])
+    return digest
 
 
 def class_names(task: Document) -> list[str]:

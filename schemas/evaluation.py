@@ -71,6 +71,7 @@ _RECORD_EXTRAS = {
     "artefact": closed_object(
         {"adapter_shape": FILLED, "arch": or_null(TEXT), "predictions_sha256": or_null(SHA256)}
     ),
+    "test_set_sha256": SHA256,
     "own_labels": FLAG,
     "simulated": FLAG,
 }
@@ -105,11 +106,13 @@ _MEASUREMENTS: dict[str, Members] = {
     "subgroup": {
         **dict.fromkeys(["worst_group", "gap"], _SHARE),
         "groups": list_of(_GROUP),
+        "groups_dropped": NATURAL,
         "class_recalls": list_of(_SHARE),
     },
     "uncertainty": dict.fromkeys(
         ["coverage_auc", "selective_accuracy_80", "selective_accuracy_50"], _SHARE
-    ),
+    )
+    | {"curve": list_of(FRACTION)},
 }
 
 

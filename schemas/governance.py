@@ -73,6 +73,7 @@ TASK = Schema(
         },
         {
             "task_name": NAME,
+            "test_set_sha256": SHA256,
             "holder": NAME,
             "holder_key_b64": FILLED,
             "reason": REASON,

@@ -143,6 +143,9 @@ def add_task(
     holder_key: Annotated[
         str | None, Option(metavar="B64", help="The key of their attestations.")
     ] = None,
+    test_set: Annotated[
+        str | None, Option(metavar="SHA256", help="The `test_set_sha256` that results must have.")
+    ] = None,
     reason: Annotated[str | None, Option(help="Why a registered task is amended.")] = None,
     simulated: Simulated = False,
     data: Data = HERE,
@@ -166,6 +169,7 @@ def add_task(
             "/v1/tasks",
             task=name,
             **terms,
+            test_set_sha256=test_set,
             holder=holder,
             holder_key_b64=holder_key,
             reason=reason,

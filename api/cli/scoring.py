@@ -47,6 +47,7 @@ def score(
     """Score a table of predictions under MedEval-1."""
     from medledger.harness import datasets
     from medledger.harness import predictions as tables
+    from medledger.harness.tasks import require_test_set
     from medledger.ledger.disk import write_new
 
     if not (task or classes) or (record and not (task and model)):
@@ -57,17 +58,20 @@ def score(
     about = _tasks([task], data, url, record)[0] if task else unnamed
     if classes not in (None, about["n_classes"]):
         raise InvalidError(f"the task declares {about['n_classes']}", field="--classes")
-    truth = tables.read_truth(labels, about) if labels else None
-    if truth is None and "data" in about:
+    truth = None
+    if "data" in about:
         dataset = datasets.load(about)
         truth = tables.Truth(dataset.test.cases, dataset.sha256)
-        about = about | {"split_origin": dataset.origin}
+        about["test_set_sha256"] = require_test_set(about, truth.cases.digest())
+    truth = tables.read_truth(labels, about) if labels else truth
     result = tables.score(predictions, about, model or predictions.stem, truth, seed)
+    if "data" in about:
+        result["split_origin"] = dataset.origin
     if out:
         write_new(out, _as_file(result))
     emit(result, as_json, lambda _: score_views.results([result]))
     if record:
-        _record(result, data, url)
+        _record(about, result, data, url)
     elif not (out or as_json):
         say("Nothing is kept: add --out FILE, or --record.")
 
@@ -95,12 +99,14 @@ def evaluate(
         from medledger.harness.sweep import sweep
     about = _tasks(tasks, data, url, record)
     out.mkdir(parents=True, exist_ok=True)
-    for result in (one for task in about for one in sweep(task, models, seed, train_cap)):
+    for task, result in (
+        (one, run) for one in about for run in sweep(one, models, seed, train_cap)
+    ):
         name = quote(f"{result['task']}.{result['model_id']}", safe="")[:200]
         write_new(path := out / f"{name}.{digest_of(result)[:8]}.json", _as_file(result))
         say(f"Wrote {path}")
         if record:
-            _record(result, data, url)
+            _record(task, result, data, url)
         results.append(result)
     emit({"results": results}, as_json, lambda _: score_views.results(results))
 
@@ -152,23 +158,25 @@ def _model(option: str) -> tuple[str, str]:
     return model_id or reference.rpartition(":")[2], reference
 
 
-def _tasks(names: list[str], data: Path, url: str | None, registers: bool) -> list[Document]:
+def _tasks(names: list[str], data: Path, url: str | None, records: bool) -> list[Document]:
     """Task files, or registered tasks. Any ledger at hand has its say on restricted use."""
     from medledger.harness.tasks import read_task, require_unrestricted
-    from medledger.standards.medeval.tasks import registration
+    from medledger.standards.medeval.tasks import FIXED
 
     files = {name: read_task(Path(name)) for name in names if name.lower().endswith(".json")}
-    if not (url or registers or len(files) < len(set(names))) and Folder(data).is_empty():
+    if not (url or records or len(files) < len(set(names))) and Folder(data).is_empty():
         return list(files.values())
     with connect(data, url) as client:
         known = _registered(client)
         for name in (name for name in names if name not in files and name not in known):
             raise NotFoundError("is neither a registered task nor a .json file", field=name)
         tasks = [files.get(name) or known[name] for name in dict.fromkeys(names)]
-        for task in tasks:
-            require_unrestricted(known.get(task["task"], task))
-        for task in (task for task in tasks if registers and task["task"] not in known):
-            client.post("/v1/tasks", registration(task))
+    for task in (task for task in tasks if task["task"] in known):
+        require_unrestricted(before := known[task["task"]])
+        for member in before.keys() & FIXED:
+            if task.setdefault(member, before[member]) != before[member]:
+                reason = f"is registered with the {member} {before[member]}"
+                raise ConflictError(reason, field=task["task"])
     return tasks
 
 
@@ -176,8 +184,14 @@ def _registered(client: Client) -> dict[str, Document]:
     return {task["task"]: task for task in client.get_all("/v1/tasks", "tasks")["tasks"]}
 
 
-def _record(result: Document, data: Path, url: str | None) -> None:
+def _record(task: Document, result: Document, data: Path, url: str | None) -> None:
+    """A task is registered for good, so not before its data has been read."""
+    from medledger.standards.medeval.tasks import registration
+
     with connect(data, url) as client:
+        if task["task"] not in _registered(client):
+            pin = {name: result[name] for name in result.keys() & {"test_set_sha256"}}
+            client.post("/v1/tasks", registration(task) | pin)
         answer = client.post("/v1/evaluations", result)
         say(f"Recorded {result['model_id']} on {result['task']} as entry {answer['seq']}.")
         state = client.get(f"/v1/evaluations/{answer['sha256']}")

@@ -13,7 +13,7 @@ from medledger.schemas.refusals import ConflictError, InvalidError
 from medledger.standards.findings import Finding, finding
 from medledger.standards.passport import is_signed_by, parse_public_key, signature_of
 
-_FIXED = ("n_classes", "modality_class", "split_origin")
+FIXED = ("n_classes", "modality_class", "split_origin", "test_set_sha256")
 
 
 def check_task(task: Document) -> None:
@@ -34,9 +34,9 @@ def registration(task: Document) -> Document:
 
 def check_amendment(task: Document, before: Document) -> None:
     """Nothing that a score depends on can change, and no test set gets less contaminated."""
-    for name in _FIXED:
-        if task[name] != before[name]:
-            advice = "register a new task instead"
+    for name in FIXED:
+        if name in before and task.get(name) != before[name]:
+            advice = "state it again, or register a new task instead"
             raise ConflictError(f"is {before[name]} for good: {advice}", field=name)
     if task["access"] not in (before["access"], "public"):
         raise ConflictError(f"is {before['access']}, and can only become public", field="access")
@@ -61,6 +61,8 @@ def task_findings(record: Document, task: Document) -> Iterator[Finding]:
     if not re.search(rf"(?<!not )(?<!non-)\b{task['split_origin']}\b", split.lower()):
         detail = f"its split is {split!r:.80}, and its task's is {task['split_origin']}"
         yield finding("split_mismatch", detail)
+    if len({record.get("test_set_sha256"), task.get("test_set_sha256")} - {None}) > 1:
+        yield finding("test_set_mismatch", "it was scored on other test cases than its task's")
     if record.get("contamination_status") == "clean" != task["contamination_status"]:
         detail = f"it calls its task clean, which is {task['contamination_status']}"
         yield finding("contamination_understated", detail)

@@ -13,6 +13,7 @@ from medledger.harness.tasks import read_task
 from medledger.schemas.refusals import InvalidError
 from medledger.service.demo import evaluations
 from medledger.standards.medeval.records import assess
+from medledger.standards.medeval.tasks import check_aggregates_only
 from medledger.standards.medeval.weights import V0_1
 from tests.support.needs import ROOT
 from tests.support.scoring import board, task_file, write
@@ -38,9 +39,9 @@ def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def table(name, cases=400, flipped=False, split=None):
+def table(name, cases=400, flipped=False, split=None, named="c"):
     """Feature `a` tells the class, and `b` tells the case."""
-    rows = [[f"c{n}", n % 2, (n % 2 - 0.5) * (-1) ** flipped, n / 1e4] for n in range(cases)]
+    rows = [[f"{named}{n}", n % 2, (n % 2 - 0.5) * (-1) ** flipped, n / 1e4] for n in range(cases)]
     rows = [[*row, split(n)] for n, row in enumerate(rows)] if split else rows
     return write(name, ["Case ID", "Label", "a", "b", *["split"] * bool(split)], *rows)
 
@@ -133,12 +134,49 @@ def test_protocol_a_pairs_cases_by_id():
 
 
 def test_protocol_b_is_the_mean_off_the_diagonal():
-    transfer = {"like": table("like.csv", 200), "unlike": table("unlike.csv", flipped=True)}
+    transfer = {
+        "like": table("like.csv", 200, named="d"),
+        "unlike": table("unlike.csv", flipped=True),
+    }
     record = run(task_file("t", data={"file": table("t.csv"), "transfer": transfer}))
     found = record["dimensions"]["acquisition"]
     kept = [one["name"] for one in found["conditions"] if one["balanced_accuracy"] == 1]
     assert (record["protocol"], kept) == ("B", ["t to like", "like to t"])
     assert found["score"] == pytest.approx(100 / 3)
+    table("like.csv", 200)
+    with pytest.raises(InvalidError, match="both fitted and tested"):
+        run("t.json")
+
+
+def test_neither_a_refit_nor_what_fit_returns_stands_in_for_the_finished_model():
+    class Shared(spy([])):
+        inner = LogisticRegression()
+
+        def fit(self, x_train, y_train, *_):
+            return self.inner.fit(-x_train, y_train if len(y_train) > 200 else 1 - y_train)
+
+        def predict_proba(self, x):
+            return self.inner.predict_proba(-x)
+
+    record = run(task_file("t", data={"file": table("t.csv"), "paired": {"b": "t.csv"}}), Shared)
+    scores = [record["dimensions"][n]["score"] for n in ("accuracy", "acquisition", "limited_data")]
+    assert scores == [100, 100, 0]
+    check_aggregates_only(record)
+
+
+def test_data_that_would_mislead_is_refused():
+    with pytest.raises(InvalidError, match="no column outcome to ignore"):
+        run(task_file("t", data={"file": table("t.csv"), "ignore": ["outcome"]}))
+    np.savez("t.npz", images=np.zeros((10, 3, 8, 8)), labels=np.arange(10) % 2)
+    with pytest.raises(InvalidError, match="channels last"):
+        run(task_file("t", data={"file": "t.npz"}))
+
+
+def test_a_wide_table_is_read():
+    rows = [[n % 2, *[0.1234567890123456] * 8000] for n in range(10)]
+    file = write("t.csv", ["label", *(f"gene{n}" for n in range(8000))], *rows)
+    data = datasets.load(read_task(Path(task_file("t", data={"file": file}))))
+    assert data.test.inputs.shape == (2, 8000)
 
 
 @pytest.mark.parametrize(
@@ -165,14 +203,20 @@ def test_a_crash_is_recorded_and_the_sweep_goes_on(cli):
     Path("mine.py").write_text(MODELS)
     task = task_file("t", data={"file": table("t.csv")})
     models = [f"--model=mine.py:{name}" for name in ("Dies", "Raises", "good")]
-    assert len(cli("evaluate", task, *models, "--record", "--json").json["results"]) == 3
+    Path("ends-early.py").write_text("raise SystemExit(0)")
+    ran = cli("evaluate", task, "--model=ends-early.py:x", *models, "--record", "--json")
+    assert len(ran.json["results"]) == 4
     rows = board(cli, "t")
     assert (rows["good"]["rank"], rows["Raises"]["index"]) == (1, None)
-    assert "MemoryError: no room" in rows["Raises"]["error"]
+    assert rows["Raises"]["error"] == "fit on 240 cases: MemoryError"
+    assert rows["x"]["error"] == "import: SystemExit"
     assert "process died" in rows["Dies"]["error"]
     assert "cannot be loaded" in cli("evaluate", task, "--model=mine.py:typo", status=1).err
-    assert len(list(Path("results").iterdir())) == 3
-    sealing = "--file", table("s.csv", 10), "--classes", 2, "--class-counts", "5,5"
+    assert len(list(Path("results").iterdir())) == 4
+    cli("heldout", "seal", "seen", "--file", "t.csv", "--classes", 2, "--class-counts", "200,200")
+    refused = cli("heldout", "score", "seen", "t.csv", "--task", task, models[2], status=1)
+    assert "both fitted and tested on 240 cases" in refused.err
+    sealing = "--file", table("s.csv", 10, named="s"), "--classes", 2, "--class-counts", "5,5"
     cli("heldout", "seal", "g", *sealing)
     answer = cli("heldout", "score", "g", "s.csv", "--task", task, models[2], "--json").json
     assert (answer["correct"], answer["score_micro"]) == ([5, 5], 100_000_000)

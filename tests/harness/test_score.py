@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from medledger.harness.conditions import CORRUPTIONS, all_of
+from tests.support.cli import save
 from tests.support.scoring import board, task_file, write
 
 TABLE = "label,p0,p1\n0,0.9,0.1\n0,0.4,0.6\n1,0.2,0.8\n1,0.3,0.7\n"
@@ -156,3 +157,19 @@ def test_a_sealed_set_is_checked_and_scored_to_counts(cli):
     assert "the set that was sealed has" in cli(*command, status=1).err
     (row,) = cli("heldout", "list", "--json").json["generations"][0]["rows"]
     assert (row["score_micro"], row["attempts"]) == (50_000_000, 1)
+
+
+def test_a_task_is_registered_with_its_test_set_and_holds_results_to_it(cli):
+    cli("init")
+    vendors(cli, *SAID[:3], more=["--record"], status=1)
+    assert cli("task", "list", "--json").json["tasks"] == []
+    first = vendors(cli, *SAID, more=["--record"])
+    assert vendors(cli, *SAID, labels=LABELS[:1] + LABELS[:0:-1])["composite"] == first["composite"]
+    assert "other case ids" in vendors(cli, *SAID[1:], labels=LABELS[:4], status=1)["detail"]
+    elsewhere = vendors(cli, *SAID[1:], labels=LABELS[:4], more=["--data", "none"])
+    cli("import", save("other.json", elsewhere | {"model_id": "easy"}))
+    assert [found["code"] for found in board(cli, "t")["easy"]["findings"]] == ["test_set_mismatch"]
+    terms = "--source", "simulated", "--licence", "none", "--classes", 2, "--split", "minted"
+    amending = "task", "add", "t", *terms, "--modality-class", "tabular", "--access", "public"
+    assert first["test_set_sha256"] in cli(*amending, "--reason", "published", status=1).err
+    cli(*amending, "--reason", "published", "--test-set", first["test_set_sha256"])
