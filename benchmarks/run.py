@@ -13,7 +13,7 @@ from random import Random
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from benchmarks import audit, host, peers, workload
+from benchmarks import audit, host, peers, scoring, workload
 from benchmarks.load import Load, drive, request
 from medledger.ledger.clock import Clock
 from tests.support.ledgers import Ledger
@@ -151,6 +151,8 @@ def main() -> None:
     host.main()
     print()
     audit.main(1_000_000, options.passes)
+    print()
+    scoring.main()
 
 
 if __name__ == "__main__":

@@ -37,7 +37,8 @@ class Cases:
 
     def digest(self) -> str:
         """Of the ids and labels, whatever their order or the file that they came in."""
-        pairs = sorted(map("{}\t{}\n".format, self.ids.tolist(), self.labels.tolist()))
+        cases = zip(self.ids.tolist(), self.labels.tolist(), strict=True)
+        pairs = sorted([f"{case}\t{label}\n" for case, label in cases])
         return sha256("".join(pairs).encode()).hexdigest()
 
 

@@ -193,7 +193,7 @@ def _arrays(table: Table, task: Document, prefix: str) -> Split:
     cases = read_cases(table, "labels", class_names(task), groups, prefix)
     if not (name := table.first_of(f"{prefix}images", f"{prefix}features")):
         table.refuse(f"has no {prefix}images")
-    inputs = table.columns[name]
+    inputs = np.asarray(table.columns[name])
     if len(inputs) != len(cases) or inputs.ndim < 2 or inputs.dtype.kind not in "biuf":
         table.refuse(f"{name} is {inputs.dtype} {inputs.shape}, for {len(cases):,} labels")
     if inputs.ndim > 3 and inputs.shape[1] in (1, 3) and inputs.shape[-1] not in (1, 3):

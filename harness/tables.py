@@ -5,7 +5,8 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import numpy as np
+import orjson
 from numpy.dtypes import StringDType
 
 from medledger.harness.metrics import Array
@@ -24,6 +26,8 @@ MAX_BYTES = 16 * 1024**3
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
 _BLOCK = 500
+# A CSV column is one string, with this between its cells: a string for each would take gigabytes.
+_BETWEEN = "\0"
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Table:
 
     name: str
     sha256: str
-    columns: dict[str, Array]
+    columns: Mapping[str, Array | str]
     rows: Array | None = None
     separator: str = ""
 
@@ -47,28 +51,31 @@ class Table:
 
     def texts(self, name: str, count: int | None = None) -> list[str]:
         cells = self.columns[name]
+        if isinstance(cells, str):
+            return list(map(str.strip, cells.split(_BETWEEN)))
         if cells.shape[1:] not in ((), (1,)) or count not in (None, len(cells)):
             self.refuse(f"{name} has the shape {cells.shape}, and needs one value for each case")
-        texts = cells.ravel().astype(StringDType())
-        return list(map(str.strip, texts.tolist()))
+        return list(cells.ravel().astype(StringDType()).tolist())
 
     def numbers(self, name: str, *, below_a_thousand: bool = False) -> Array:
         """An empty cell is NaN. `1,234` is read only where its comma must be a decimal one."""
         cells = self.columns[name]
-        if self.rows is None:
+        if not isinstance(cells, str):
             if cells.dtype.kind not in "biuf":
                 self.refuse(f"{name} holds {cells.dtype}, and needs numbers")
             return cells.astype(float)
-        with suppress(ValueError):
-            return cells.astype(float)
-        texts = np.where(np.strings.strip(cells) == "", "nan", cells)
         if below_a_thousand or self.separator == ";":
-            texts = np.strings.replace(texts, ",", ".")
+            cells = cells.replace(",", ".")
+        # Three times as quick as `float`. Without these marks, JSON can hold nothing but numbers.
+        if cells.strip() and not any(mark in cells for mark in ',"[{ul'):
+            with suppress(orjson.JSONDecodeError):
+                return np.array(orjson.loads(f"[{cells.replace(_BETWEEN, ',')}]"), float)
+        texts = [text.strip() or "nan" for text in cells.split(_BETWEEN)]
         try:
-            return texts.astype(float)
+            return np.array(texts, float)
         except ValueError:
-            at = next(at for at, text in enumerate(texts.tolist()) if not _is_number(text))
-            self.refuse(f"{name} is {cells[at]!r:.60}, which is not a plain number", at)
+            at = next(at for at, text in enumerate(texts) if not _is_number(text))
+            self.refuse(f"{name} is {self.texts(name)[at]!r:.60}, which is not a plain number", at)
 
 
 def column_key(heading: str) -> str:
@@ -101,18 +108,19 @@ def _arrays(data: bytes) -> dict[str, Array]:
         return {column_key(name): np.atleast_1d(archive[name]) for name in archive}
 
 
-def _cells(data: bytes, headings: tuple[str, ...]) -> tuple[dict[str, Array], Array, str]:
+def _cells(data: bytes, headings: tuple[str, ...]) -> tuple[dict[str, str], Array, str]:
     def records(separator: str) -> Iterator[list[str]]:
         text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig", newline="")
         return csv.reader(text, delimiter=separator, skipinitialspace=True)
 
     skipped, separator, names = _header(records, headings)
-    for name in (name for name in names if name and names.count(name) > 1):
+    if _BETWEEN.encode() in data:
+        raise ValueError("holds a NUL byte, so it is not text: save it as CSV UTF-8")
+    for name in (name for name, count in Counter(names).items() if name and count > 1):
         raise ValueError(f"has two columns named {name}")
     body, width = islice(records(separator), skipped, None), len(names)
-    blocks: list[Array] = []
+    blocks: list[list[str]] = []
     filled: list[bool] = []
-    # In small blocks, because a Python string for each cell of a large table takes gigabytes.
     while block := list(islice(body, _BLOCK)):
         for at in (at for at, row in enumerate(block) if len(row) != width):
             if "".join(block[at][width:]).strip():
@@ -121,11 +129,12 @@ def _cells(data: bytes, headings: tuple[str, ...]) -> tuple[dict[str, Array], Ar
                 )
             block[at] = (block[at] + [""] * width)[:width]
         filled += map(any, block)
-        blocks.append(np.array(list(filter(any, block)), StringDType()).reshape(-1, width))
-    if not any(filled):
+        if rows := list(filter(any, block)):
+            blocks.append(list(map(_BETWEEN.join, zip(*rows, strict=True))))
+    if not blocks:
         raise ValueError("has no rows below its header")
-    cells = np.concatenate(blocks)
-    columns = {name: cells[:, at] for at, name in enumerate(names) if name}
+    pieces = zip(names, zip(*blocks, strict=True), strict=True)
+    columns = {name: _BETWEEN.join(column) for name, column in pieces if name}
     return columns, np.flatnonzero(filled) + skipped + 1, separator
 
 

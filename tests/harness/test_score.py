@@ -71,6 +71,7 @@ def test_an_npz_file_reads_as_its_csv_does(cli):
         (TABLE + "1,0.5", "row 6: p1 is empty or NaN"),
         (TABLE + "1,-0.5,1.5", "row 6: p0 is -0.5"),
         (TABLE + "1,50%,50%", "row 6: p0 is '50%'"),
+        (TABLE + "1,true,0", "row 6: p0 is 'true'"),
         (TABLE + "2,0.5,0.5", "row 6: label is '2', which is not one of the 2 declared"),
         (TABLE + "1,0,5,0,5", "row 6 has more cells"),
         (TABLE.replace("p1", "p1,p2"), "has a column p2"),
