@@ -73,7 +73,7 @@ def beside_score(task: Document, name: str) -> str | None:
         return beside_retention(robust)
     if name == "accuracy" and (interval := (task["dimensions"][name] or {}).get("ci95")):
         return "balanced accuracy, 95% interval {:.3f} to {:.3f}".format(*interval)
-    return None
+    return task["failure_profile"]["subgroup_basis"] if name == "subgroup" else None
 
 
 def beside_retention(robust: Document) -> str:

@@ -131,6 +131,7 @@ def test_a_recorded_table_is_ranked_and_its_digest_reaches_the_passport(cli):
         said = cli("score", "own.csv", "--task", "t", "--model", "own", "--record", *more).err
         assert "not ranked: its table of predictions brought its own labels" in said
     assert {name: row["rank"] for name, row in board(cli, "t").items()} == {"m": 1, "own": None}
+    assert "fallback: worst class recall" in cli("report-card", "m").out
     key = cli("issuer", "keygen", "key", "--json").json["public_key_b64"]
     cli("issuer", "add", "lab", "--public-key", key)
 
