@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import permutations
 from typing import Any
 
@@ -13,6 +14,7 @@ from medledger.harness.conditions import CORRUPTIONS, REACQUISITIONS, SITE, Cond
 from medledger.harness.datasets import Dataset, Split, by_class, in_proportion
 from medledger.harness.failures import ModelError
 from medledger.harness.fitting import Finished
+from medledger.harness.metrics import Array, Outcomes
 from medledger.harness.perturbations import perturb
 from medledger.schemas.canonical import Document
 
@@ -105,15 +107,21 @@ class _Run:
             condition = Condition(f"{sets[fitted][0]} to {sets[tested][0]}")
             yield measuring.shifted(condition, matrix[fitted][tested], matrix[fitted][fitted])
 
-    def _perturbed(self, conditions: list[Condition]) -> list[Document]:
+    @cached_property
+    def _sample(self) -> tuple[Array, Outcomes]:
+        """The images that are perturbed, and what the model says of them as they are."""
         sample = in_proportion(self._data.test, MOST_PERTURBED, self._seed)
         if len(sample.cases) < len(self._data.test.cases):
             self._notes.append(f"perturbations are of {len(sample.cases):,} test cases, stratified")
-        images, labels = sample.x(), sample.cases.labels
-        baseline = self._model.outcomes(images, labels)
+        return sample.x(), self._model.on(sample)
+
+    def _perturbed(self, conditions: list[Condition]) -> list[Document]:
+        images, baseline = self._sample
         return [
             measuring.shifted(
-                one, self._model.outcomes(perturb(images, one, self._seed), labels), baseline
+                one,
+                self._model.outcomes(perturb(images, one, self._seed), baseline.labels),
+                baseline,
             )
             for one in conditions
         ]

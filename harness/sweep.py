@@ -19,11 +19,10 @@ def sweep(
 ) -> Iterator[Document]:
     """`models` holds, by id, where each is found."""
     data = datasets.load(task)
-    require_test_set(task, data.test.cases.digest())
     known = {
         "split_origin": data.origin,
         "dataset_version": f"sha256:{data.sha256}",
-        "test_set_sha256": data.test.cases.digest(),
+        "test_set_sha256": require_test_set(task, data.test.cases.digest()),
         "n_val": len(data.val.cases),
         "n_test": len(data.test.cases),
     }

@@ -3,16 +3,15 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import orjson
 from typer import Argument, Exit, Option
 
 from medledger.api.cli import views
 from medledger.api.cli.client import connect
-from medledger.api.cli.options import HERE, Data, Json, Url, time_ahead
-from medledger.api.cli.output import emit, say, show
+from medledger.api.cli.options import HERE, Data, Json, Url, require_new, time_ahead
+from medledger.api.cli.output import emit, indented, say, show
 from medledger.ledger.clock import Clock
 from medledger.runtime.link import read_verifier_key
-from medledger.schemas.refusals import ConflictError, RefusalError
+from medledger.schemas.refusals import RefusalError
 from medledger.standards.instants import require_instant
 
 if TYPE_CHECKING:
@@ -46,8 +45,7 @@ def issue(
     from medledger.runtime.keys import public_key, read_key
     from medledger.standards import issuing
 
-    if out.exists():
-        raise ConflictError(f"{out} exists already: name a new file with --out")
+    require_new(out)
     secret, expiry = read_key(key), require_instant(time_ahead(expires, "--expires"), "--expires")
     declared = read_declaration(declaration) if declaration else None
     pinned = read_verifier_key(ledger_key, "--ledger-key") if ledger_key else None
@@ -60,7 +58,7 @@ def issue(
         terms = issuing.Terms(dossier["issuer"], Clock().now(), expiry, declared)
         signed = issuing.issue(evidence, terms, secret)
         # First, so that no passport is ever on the ledger that its issuer does not hold.
-        write_new(out, orjson.dumps(signed, option=orjson.OPT_INDENT_2) + b"\n")
+        write_new(out, indented(signed))
         for failed in (record for record in evidence.records if record.get("error")):
             say(f"Its run on {failed['task']} failed, and the passport's sources say so.")
         if dossier["left_out"]:

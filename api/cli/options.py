@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from medledger.ledger.clock import Clock
-from medledger.schemas.refusals import InvalidError
+from medledger.schemas.refusals import ConflictError, InvalidError
 from medledger.service.folder import DEFAULT_FOLDER
 from medledger.standards.instants import format_instant, parse_instant, parse_span, require_instant
 
@@ -35,6 +35,11 @@ DryRun = Annotated[
 ]
 Simulated = Annotated[bool, Option("--simulated", help="Label it as made up.")]
 Digest = Annotated[str, Argument(metavar="SHA256", help="Or its first 8 digits or more.")]
+
+
+def require_new(out: Path | None) -> None:
+    if out and out.exists():
+        raise ConflictError(f"{out} exists already: name a new file with --out")
 
 
 def moment(text: str | None, option: str) -> str | None:

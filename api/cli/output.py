@@ -22,9 +22,13 @@ def show(line: str = "") -> None:
     print(printable(line))
 
 
+def indented(document: Any) -> bytes:
+    return orjson.dumps(document, option=orjson.OPT_INDENT_2) + b"\n"
+
+
 def show_json(document: Any) -> None:
     sys.stdout.flush()
-    sys.stdout.buffer.write(orjson.dumps(document, option=orjson.OPT_INDENT_2) + b"\n")
+    sys.stdout.buffer.write(indented(document))
 
 
 def emit(document: Document, as_json: bool, as_text: Callable[[Document], object]) -> None:

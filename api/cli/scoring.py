@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Annotated
 from urllib.parse import quote
 
-import orjson
 from typer import Argument, Option
 
 from medledger.api.cli import score_views, views
 from medledger.api.cli.client import Client, connect
-from medledger.api.cli.options import HERE, Data, Json, Url
-from medledger.api.cli.output import emit, say
+from medledger.api.cli.options import HERE, Data, Json, Url, require_new
+from medledger.api.cli.output import emit, indented, say
 from medledger.ledger.clock import Clock
 from medledger.schemas.canonical import Document, digest_of
 from medledger.schemas.governance import MAX_CLASSES
@@ -52,8 +51,7 @@ def score(
 
     if not (task or classes) or (record and not (task and model)):
         raise InvalidError("give --task and --model; or, for a first look, --classes")
-    if out and out.exists():
-        raise ConflictError(f"{out} exists already: name a new file with --out")
+    require_new(out)
     unnamed: Document = {"task": "unnamed", "n_classes": classes}
     about = _tasks([task], data, url, record)[0] if task else unnamed
     if classes not in (None, about["n_classes"]):
@@ -68,7 +66,7 @@ def score(
     if "data" in about:
         result["split_origin"] = dataset.origin
     if out:
-        write_new(out, _as_file(result))
+        write_new(out, indented(result))
     emit(result, as_json, lambda _: score_views.results([result]))
     if record:
         _record(about, result, data, url)
@@ -99,15 +97,14 @@ def evaluate(
         from medledger.harness.sweep import sweep
     about = _tasks(tasks, data, url, record)
     out.mkdir(parents=True, exist_ok=True)
-    for task, result in (
-        (one, run) for one in about for run in sweep(one, models, seed, train_cap)
-    ):
-        name = quote(f"{result['task']}.{result['model_id']}", safe="")[:200]
-        write_new(path := out / f"{name}.{digest_of(result)[:8]}.json", _as_file(result))
-        say(f"Wrote {path}")
-        if record:
-            _record(task, result, data, url)
-        results.append(result)
+    for task in about:
+        for result in sweep(task, models, seed, train_cap):
+            name = quote(f"{result['task']}.{result['model_id']}", safe="")[:200]
+            write_new(path := out / f"{name}.{digest_of(result)[:8]}.json", indented(result))
+            say(f"Wrote {path}")
+            if record:
+                _record(task, result, data, url)
+            results.append(result)
     emit({"results": results}, as_json, lambda _: score_views.results(results))
 
 
@@ -197,10 +194,6 @@ def _record(task: Document, result: Document, data: Path, url: str | None) -> No
         state = client.get(f"/v1/evaluations/{answer['sha256']}")
     for reason in state["not_ranked_because"]:
         say(f"  It is not ranked: {reason}")
-
-
-def _as_file(result: Document) -> bytes:
-    return orjson.dumps(result, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
 
 
 @contextmanager
