@@ -1,12 +1,13 @@
 """The log's signing key on disk. The file holds a second key only in the middle of a handover."""
 
 import os
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 from medledger.ledger.disk import save, write_new
 from medledger.ledger.proofs import ProofError, decode_b64, encode_b64
-from medledger.ledger.proofs.note import ED25519, Checkpoint, Signer
+from medledger.ledger.proofs.note import ED25519, Checkpoint, Signer, VerifierKey
 from medledger.schemas.refusals import ConflictError, DamagedError
 
 
@@ -27,25 +28,29 @@ class KeyFile:
         if not checkpoint:
             return self.signers[0]
         for is_fresh in False, True:
-            self.signers = list(self._read()) if is_fresh else self.signers
-            for signer in self.signers:
+            for signer in self.reload() if is_fresh else self.signers:
                 with suppress(ProofError):
                     Checkpoint.open(checkpoint, signer.verifier)
                     return signer
         raise DamagedError(
-            f"the stored checkpoint is not this ledger's: {self._path} did not sign it"
+            f"the stored checkpoint is not this ledger's: {self._path} did not sign it."
+            " If the key was rotated elsewhere, copy that log.key here"
         )
 
     def add(self, origin: str) -> Signer:
         """On disk before the log hears of it, so that no crash can leave a head without its key."""
         save(self._path, b"".join([*self._read().values(), _line(origin)]))
-        self.signers = list(self._read())
-        return self.signers[-1]
+        return self.reload()[-1]
 
-    def keep_only(self, signer: Signer) -> None:
-        kept = [line for one, line in self._read().items() if one.verifier == signer.verifier]
-        save(self._path, kept[0])
-        self.signers = [signer]
+    def keep_only(self, keys: Collection[VerifierKey]) -> None:
+        save(
+            self._path, b"".join(line for one, line in self._read().items() if one.verifier in keys)
+        )
+        self.reload()
+
+    def reload(self) -> list[Signer]:
+        self.signers = signers = list(self._read())
+        return signers
 
     def _read(self) -> dict[Signer, bytes]:
         try:

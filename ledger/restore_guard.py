@@ -1,7 +1,8 @@
 """The restore guard: nothing is signed on a tree that lacks a checkpoint which was signed before.
 
 A restored backup is a valid log, only shorter, and to append to it forks the ledger. So the last
-checkpoint is kept in a file beside the database, as is any that a host or a witness shows.
+checkpoint is kept in a file beside the database, as is any that a host or a witness shows. A
+replica that finds one lost says so in the database, which halts the replicas that never saw it.
 """
 
 import fcntl
@@ -31,61 +32,90 @@ class Signed(NamedTuple):
     def order(self) -> tuple[int, int]:
         return count_recoveries(self.rotations), Checkpoint.unverified(self.checkpoint).size
 
+    @property
+    def text(self) -> bytes:
+        return orjson.dumps(self._asdict())
+
 
 class RestoreGuard:
     def __init__(self, last: Path, shown: Path) -> None:
         self._last, self._shown = last, shown
         self._own: Signed | None = None
         self._own_text = b""
+        self._seen: Signed | None = None
 
     def note(self, signed: Signed) -> None:
-        """After its commit. It is not synced: a file that lags can only miss a restore."""
+        """After its commit."""
         before = self._own_text
-        self._own, self._own_text = signed, orjson.dumps(signed._asdict())
-        with suppress(OSError):  # the commit stands, and its receipts must go out
-            descriptor = os.open(self._last, os.O_RDWR | os.O_CREAT, 0o600)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-                held = os.read(descriptor, 1 << 20)
-                newest = None if held.rstrip() == before else _parse(held)
-                if newest is None or newest.order < signed.order:
-                    os.pwrite(descriptor, self._own_text.ljust(len(held)), 0)
-            finally:
-                os.close(descriptor)
+        self._own, self._own_text = signed, signed.text
+        self._keep(signed, self._own_text, before)
+
+    def see(self, signed: Signed) -> None:
+        """Another replica's, from a log that holds all that is `known`."""
+        if all(one.order < signed.order for one in (self._own, self._seen) if one):
+            self._seen = signed
+            self._keep(signed, signed.text, b"")
 
     def show(self, store: Store, signed: Signed) -> None:
-        """Halt for good, in every process, unless the log holds this validly signed checkpoint."""
+        """Keep it, and so halt for good, unless the log holds this validly signed checkpoint."""
         if not contains(store, signed.checkpoint):
             with disk.locked(self._shown.with_suffix(".lock")):
                 lost = [one for one in _read(self._shown) if not contains(store, one.checkpoint)]
                 highest = max([*lost, signed], key=lambda one: one.order)
-                disk.save_state(self._shown, highest._asdict())
-            self.check(store)
+                disk.save(self._shown, highest.text)
 
     def has_news(self) -> bool:
         """Whether another process has signed or been shown anything since this one last signed."""
         with suppress(FileNotFoundError), io.FileIO(self._last) as file:
             if file.read().rstrip() != self._own_text:
                 return True
-        return self._shown.exists()
+        is_behind = self._seen and (self._own is None or self._own.order < self._seen.order)
+        return bool(is_behind) or self._shown.exists()
 
     def lost(self, store: Store, known: list[Signed] | None = None) -> Signed | None:
         """The highest checkpoint that the log lacks. Pass `known` if the store is a snapshot."""
         known = self.known() if known is None else known
-        lacking = [one for one in known if not contains(store, one.checkpoint)]
+        told = filter(None, [_parse(store.lost.encode())] if store.lost else [])
+        distinct = {one.checkpoint: one for one in [*told, *known]}.values()
+        lacking = [one for one in distinct if not contains(store, one.checkpoint)]
         return max(lacking, key=lambda one: one.order, default=None)
 
     def known(self) -> list[Signed]:
-        return [*filter(None, [self._own]), *_read(self._last), *_read(self._shown)]
+        return [*filter(None, [self._own, self._seen]), *_read(self._last), *_read(self._shown)]
 
-    def check(self, store: Store, known: list[Signed] | None = None) -> None:
-        if lost := self.lost(store, known):
-            raise HaltedError(
-                f"the database holds {store.size:,} entries, and lacks the checkpoint of"
-                f" {lost.order[1]:,} that this ledger signed. It was probably restored from a"
-                " backup, and to go on would fork the log. Put the newer database back, or run"
-                " `medledger recover`"
-            )
+    def check(self, store: Store) -> None:
+        if lost := self.lost(store):
+            raise halt(store, lost)
+
+    def tell(self, store: Store) -> None:
+        """Under the write lock. A replica that was given another ledger's database halts alone."""
+        if (lost := self.lost(store)) and store.checkpoint:
+            origins = {one.old.name for one in map(open_handover, lost.rotations)}
+            origins.add(Checkpoint.unverified(lost.checkpoint).origin)
+            if Checkpoint.unverified(store.checkpoint).origin in origins:
+                store.tell_lost(lost.text.decode())
+
+    def _keep(self, signed: Signed, text: bytes, superseded: bytes) -> None:
+        """It is not synced: a file that lags can only miss a restore."""
+        with suppress(OSError):  # the commit stands, and its receipts must go out
+            descriptor = os.open(self._last, os.O_RDWR | os.O_CREAT, 0o600)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                held = os.read(descriptor, 1 << 20)
+                newest = None if held.rstrip() == superseded else _parse(held)
+                if newest is None or newest.order < signed.order:
+                    os.pwrite(descriptor, text.ljust(len(held)), 0)
+            finally:
+                os.close(descriptor)
+
+
+def halt(store: Store, lost: Signed) -> HaltedError:
+    return HaltedError(
+        f"the database holds {store.size:,} entries, and lacks the checkpoint of {lost.order[1]:,}"
+        " that this ledger signed. It was probably restored from a backup, or a failover lost"
+        " commits, and to go on would fork the log. Put the newer database back, or run"
+        " `medledger recover`"
+    )
 
 
 def contains(store: Store, note: str) -> bool:

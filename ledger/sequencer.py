@@ -58,10 +58,11 @@ class Sequencer(Generic[P]):
         self._projector = projector
         self._queue_limit = queue_limit
         self._head: Head | None = None
+        self._rebuilds = 0
         self._waiting: SimpleQueue[_Waiting[P] | None] = SimpleQueue()
         self._admission = threading.Lock()
         self.core = threading.Lock()  # held for each turn, so that heavy work can keep out of one
-        self._queued = 0
+        self.queued = 0
         self._closed = False
         self._thread = threading.Thread(target=self._serve, name="sequencer", daemon=True)
         self._thread.start()
@@ -92,9 +93,9 @@ class Sequencer(Generic[P]):
         with self._admission:
             if self._closed:
                 raise UnavailableError("the ledger is shutting down")
-            if self._queued and self._queued + request.weight > self._queue_limit:
+            if self.queued and self.queued + request.weight > self._queue_limit:
                 raise UnavailableError("the write queue is full")
-            self._queued += request.weight
+            self.queued += request.weight
             self._waiting.put((request, waiter))
 
     def _serve(self) -> None:
@@ -120,7 +121,7 @@ class Sequencer(Generic[P]):
             batch.append(waiting)
             weight += waiting[0].weight
         with self._admission:
-            self._queued -= weight
+            self.queued -= weight
         return batch
 
     def _outcomes(self, batch: list[Request[P, Any]]) -> list[Any]:
@@ -139,11 +140,17 @@ class Sequencer(Generic[P]):
         with self.core, self._database.write() as connection:
             store, projector = Store(connection), self._projector
             has_moved = head is None or head.checkpoint != store.checkpoint
-            if has_moved or self._restore_guard.has_news():
+            if has_moved or store.lost or self._restore_guard.has_news():
                 self._restore_guard.check(store)
+            self._database.require_settled()
+            is_undone = head is None or (has_moved and store.size <= head.frontier.size)
+            if is_undone or store.rebuilds != self._rebuilds:
+                projector.start_over(store)
+            elif has_moved:
+                projector.forget()
             if head is None or has_moved:
-                projector.forget(undone=head is None or store.size <= head.frontier.size)
                 head = Head.load(store, self._keys)
+            self._rebuilds = store.rebuilds
             projector.begin(connection, [key for request in requests for key in request.retry_keys])
             size = head.frontier.size
             reading = self._guard.read(size, head.last_time, projector.confirmed_since)
@@ -153,6 +160,8 @@ class Sequencer(Generic[P]):
         self._head = head = turn.head
         if turn.size > turn.first:
             self._restore_guard.note(Signed(head.checkpoint, head.rotations))
+        elif has_moved and head.checkpoint:
+            self._restore_guard.see(Signed(head.checkpoint, head.rotations))
         return outcomes
 
 

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Table, insert, update
 
 from medledger.ledger import tables
 from medledger.ledger.chunks import Packed, pack, unpack
-from medledger.ledger.database import execute, insert_rows, select_among
+from medledger.ledger.database import REVISION, objection_to
 from medledger.ledger.proofs import ProofError, tiles
 from medledger.ledger.proofs.entry import ERASED, Entry, payload_of
 from medledger.ledger.proofs.note import Checkpoint
@@ -24,8 +24,9 @@ from medledger.ledger.proofs.tree import (
     prove_inclusion,
     root_of,
 )
+from medledger.ledger.statements import execute, insert_rows, select_among
 from medledger.schemas.canonical import Document
-from medledger.schemas.refusals import DamagedError
+from medledger.schemas.refusals import DamagedError, UnavailableError
 
 # Lower nodes are recomputed from at most 16 entries, which saves seven rows in eight.
 _LOWEST_STORED = 4
@@ -38,7 +39,10 @@ _TABLE_OF = {
 # Beyond any position.
 FAR = 2**62
 
-_HEAD = "SELECT base, checkpoint, rotations FROM head WHERE base <= ? ORDER BY base DESC LIMIT 1"
+_HEAD = (
+    "SELECT base, checkpoint, rotations, lost, rebuilds, (SELECT version_num FROM alembic_version)"
+    " FROM head WHERE base <= ? ORDER BY base DESC LIMIT 1"
+)
 # No chunk is wider than a tile, and one without envelopes is not stored.
 _CHUNKS = (
     "SELECT first_seq, lines FROM {0} WHERE first_seq < ? AND first_seq >="
@@ -53,9 +57,18 @@ class Store:
         self.connection, self._at_most = connection, base
 
     @cached_property
-    def _head(self) -> tuple[int, str, str]:
-        row: tuple[int, str, str] = execute(self.connection, _HEAD, [self._at_most])[0]
-        return row
+    def _head(self) -> tuple[int, str, str, str | None, int]:
+        row = execute(self.connection, _HEAD, [self._at_most])[0]
+        if row[-1] != REVISION:  # it was migrated while this process ran
+            raise UnavailableError(objection_to(row[-1]))
+        head: tuple[int, str, str, str | None, int] = row[:-1]
+        return head
+
+    def on(self, connection: Connection) -> "Store":
+        """The log up to this head, read from another server that has reached it."""
+        other = Store(connection)
+        other._head = self._head
+        return other
 
     @property
     def start(self) -> int:
@@ -70,6 +83,15 @@ class Store:
     @property
     def rotations(self) -> list[str]:
         return list(orjson.loads(self._head[2]))
+
+    @property
+    def lost(self) -> str | None:
+        """What a replica has said with `tell_lost`."""
+        return self._head[3]
+
+    @property
+    def rebuilds(self) -> int:
+        return self._head[4]
 
     @property
     def predecessor(self) -> "Store | None":
@@ -196,14 +218,14 @@ class Store:
         """`packed` holds their payloads and envelopes, by the position at which each lot begins."""
         cuts = [0, *range(TILE_WIDTH - first % TILE_WIDTH, len(entries), TILE_WIDTH), len(entries)]
         rows = [(first - self.start + a, pack(entries[a:b]), b - a) for a, b in pairwise(cuts)]
-        insert_rows(self.connection, tables.entries, rows)
         for side, table in enumerate([tables.payloads, tables.envelopes]):
-            rows = [
+            chunks = [
                 (seq - self.start + at, chunk, 0)
                 for seq, lot in packed.items()
                 for at, chunk in lot[side]
             ]
-            insert_rows(self.connection, table, rows)
+            insert_rows(self.connection, table, chunks)
+        insert_rows(self.connection, tables.entries, rows)  # last: nothing may go in below them
 
     def move_head(self, checkpoint: str, rotations: list[str], fresh: Growth) -> None:
         rows = [(self._node_id(n), value) for n, value in fresh.new_from(_LOWEST_STORED).items()]
@@ -213,10 +235,16 @@ class Store:
             self.connection, change, [checkpoint, orjson.dumps(rotations).decode(), -self.start]
         )
 
+    def tell_lost(self, text: str) -> None:
+        self.connection.execute(update(tables.head).filter_by(base=-self.start).values(lost=text))
+
+    def tell_rebuilt(self) -> None:
+        self.connection.execute(update(tables.head).values(rebuilds=tables.head.c.rebuilds + 1))
+
     def begin_successor(self) -> "Store":
         """Close this log. The next has no entry yet."""
         row = {"base": self.size - self.start, "checkpoint": "", "rotations": "[]"}
-        self.connection.execute(insert(tables.head), row)
+        self.connection.execute(insert(tables.head), row | {"rebuilds": self.rebuilds})
         return Store(self.connection)
 
     def erase(self, table: Table, span: range) -> None:

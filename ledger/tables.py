@@ -43,11 +43,15 @@ tree_nodes = Table(
 )
 
 # One row, and one more for each recovery: the row at which that log's entry 0 is stored, its newest
-# signed checkpoint, and every handover of the key until then, as a JSON array.
+# signed checkpoint, and every handover of the key until then, as a JSON array. The other two
+# columns are how replicas tell each other of a signed checkpoint that the log has lost, and that
+# a rebuild has changed rows which they may remember.
 head = Table(
     "head",
     LOG,
     position_key("base"),
     Column("checkpoint", Text, nullable=False),
     Column("rotations", Text, nullable=False),
+    Column("lost", Text),
+    Column("rebuilds", Integer, nullable=False),
 )

@@ -29,8 +29,11 @@ class Projector(Protocol):
 
     def flush(self) -> None: ...
 
-    def forget(self, *, undone: bool) -> None:
-        """What is remembered is stale: another process wrote, or our last turn was `undone`."""
+    def forget(self) -> None:
+        """Another process has appended, so what is remembered may be stale."""
+
+    def start_over(self, store: Store) -> None:
+        """Nothing that is remembered can be trusted. Raises if the projections cannot be either."""
 
     def confirmed_since(self, seq: int) -> Instant | None: ...
 

@@ -6,8 +6,8 @@ from itertools import groupby, islice
 import numpy as np
 from sqlalchemy import select
 
-from medledger.ledger.database import execute
 from medledger.ledger.proofs.entry import Entry
+from medledger.ledger.statements import execute
 from medledger.projections import totals
 from medledger.projections.access import actor_names
 from medledger.projections.erasures import payload_or_stand_in

@@ -10,8 +10,8 @@ from typing import Any
 import orjson
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
-from medledger.ledger.database import execute, insert_rows
 from medledger.ledger.events import Run
+from medledger.ledger.statements import execute, insert_rows
 from medledger.ledger.store import FAR
 from medledger.projections import tables, totals
 from medledger.projections.retries import RetryKeys, body_key, retry_key

@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from medledger.ledger.database import execute
+from medledger.ledger.statements import execute
 from medledger.projections.access import actor_names
 from medledger.projections.tables import TRAITS
 from medledger.projections.view import View

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection
 
 from medledger.ledger.events import Event, Run
+from medledger.ledger.statements import execute
+from medledger.ledger.store import Store
 from medledger.projections import (
     access,
     erasures,
@@ -20,7 +22,7 @@ from medledger.projections import (
 from medledger.projections.decisions import DecisionProjector
 from medledger.projections.passport_evidence import recheck
 from medledger.schemas.events import EVENTS
-from medledger.schemas.refusals import ConflictError
+from medledger.schemas.refusals import ConflictError, UnavailableError
 from medledger.standards.instants import Instant
 from medledger.standards.passport import TRANSITIONS
 
@@ -78,10 +80,13 @@ _HANDLERS: dict[str, Callable[[Connection, Event], None]] = {
 # These come with every run, and change no answer that is remembered.
 _ROUTINE = {"host.shipped", "host.reported", "host.garbled", "attachment.read"}
 _ANSWERS_REMEMBERED = 10_000
+_IS_WHOLE = """SELECT EXISTS (SELECT 1 FROM actors) AND EXISTS (SELECT 1 FROM events WHERE seq = 0)
+    AND EXISTS (SELECT 1 FROM events WHERE seq = ? UNION SELECT 1 FROM decisions WHERE seq = ?)"""
 
 
 class Projections:
-    def __init__(self) -> None:
+    def __init__(self, on_start_over: Callable[[], None] = lambda: None) -> None:
+        self._on_start_over = on_start_over
         self.decisions = DecisionProjector()
         self._answers: dict[Hashable, Any] = {}
         self._applied = range(0)
@@ -105,9 +110,15 @@ class Projections:
         self.decisions.flush(self._applied)
         self._applied = range(0)
 
-    def forget(self, *, undone: bool) -> None:
+    def forget(self) -> None:
         self._answers.clear()
-        self.decisions.forget(undone=undone)
+        self.decisions.forget(undone=False)
+
+    def start_over(self, store: Store) -> None:
+        self._answers.clear()
+        self.decisions.forget(undone=True)
+        self._on_start_over()
+        require_whole(store)
 
     def ask(self, query: Callable[..., T], *arguments: Hashable) -> T:
         """`query(connection, *arguments)`, remembered while only hosts' logs are appended."""
@@ -129,6 +140,13 @@ class Projections:
             self._answers.clear()
         timeline.on_any_event(self.connection, event)
         project(self.connection, event)
+
+
+def require_whole(store: Store) -> None:
+    """What is appended on top of emptied projections would contradict the log, for good."""
+    ((is_whole,),) = execute(store.connection, _IS_WHOLE, [store.size - 1] * 2)
+    if store.size and not is_whole:
+        raise UnavailableError("the projections are empty or behind: run `medledger rebuild`")
 
 
 def project(connection: Connection, event: Event) -> None:

@@ -1,99 +1,172 @@
-"""Recreating the projections from the log, and proving that the live ones equal that."""
+"""Replaying the log into a scratch file, to prove the live projections or to mend them.
 
-from collections.abc import Generator
-from contextlib import closing
+Rows are only ever added, each under its position. So those below a position can be compared and
+replaced a page at a time while appends go on, and the write lock is needed only for the last few.
+"""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, suppress
 from itertools import zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from sqlalchemy import URL, Connection, Table, Text, collate, delete, inspect, select
+from sqlalchemy import URL, Connection, Table, delete, exc, false, inspect, select, true
 
+from medledger.ledger import rows
 from medledger.ledger.database import Database
-from medledger.ledger.events import Event
-from medledger.ledger.store import Store
-from medledger.ledger.turn import Turn
+from medledger.ledger.proofs.tiles import TILE_WIDTH
+from medledger.ledger.store import FAR, Store
 from medledger.projections import tables
-from medledger.projections.erasures import payload_or_stand_in
-from medledger.projections.projector import Projections, project
-from medledger.projections.replay import replay, shifted
+from medledger.projections.replay import erasures_in
+from medledger.projections.reprojection import project_all, project_from
 from medledger.projections.tables import PROJECTIONS
+from medledger.projections.totals import block_of, span_of
 from medledger.schemas.canonical import Document
-from medledger.schemas.events import EVENTS
+from medledger.schemas.refusals import UnavailableError
 
-_NOT_EVIDENCE = (
-    "operator.",
-    "token.",
-    "issuer.registered",
-    "host.",
-    "anchor.",
-    "attachment.read",
-    "attachment.stored",
-)
-_EVIDENCE_TABLES = (
-    *(tables.facts, tables.documents, tables.policies, tables.erasures),
-    *(tables.evaluations, tables.assessments, tables.heldout_results),
-    *(tables.passports, tables.passport_changes, tables.passport_checks, tables.passport_grounds),
-)
+_ROWS_PER_PAGE = 5000
+# Appends wait for the replay of about this many entries, unless they outrun every round.
+_LEFT_FOR_THE_LOCK, _ROUNDS = 2000, 10
+_ATTEMPTS = 3
+_TABLES = [rows.stored(table) for table in PROJECTIONS.sorted_tables]
 
 
 def rebuild(database: Database) -> Document:
-    """One transaction: readers keep the old rows until it ends, and writers wait."""
-    with database.write() as connection:
-        store = Store(connection)
-        project_all(store, connection)
-        return {"entries": store.size - store.start}
+    """`mended` names the tables that differed from the log."""
+    create_missing(database)
+    mended: set[str] = set()
+    for _ in range(_ATTEMPTS):
+        with suppress(_OvertakenError), _scratch() as scratch:
+            return {"entries": _Mending(database, scratch, mended).run(), "mended": sorted(mended)}
+    raise UnavailableError("erasures kept overtaking the rebuild: run it again")
 
 
 def check(database: Database) -> Document:
-    """Rebuild into a scratch file, and compare row by row. The ledger is only read."""
-    with TemporaryDirectory() as folder, database.read() as live:
+    """Compare row by row. The ledger is only read."""
+    with _scratch() as rebuilt, database.read() as live:
+        project_all(store := Store(live), rebuilt)
+        found = list(filter(None, [_difference(table, live, rebuilt) for table in _TABLES]))
+        return {"entries": store.size - store.start, "equal": not found, "differences": found}
+
+
+def create_missing(database: Database) -> None:
+    with database.write() as connection:
+        if PROJECTIONS.tables.keys() - inspect(connection).get_table_names():
+            PROJECTIONS.create_all(connection)
+            database.prepare_tables(connection)
+
+
+class _OvertakenError(Exception):
+    """An erasure or a recovery changed earlier rows, so the scratch file is out of date."""
+
+
+class _Mending:
+    def __init__(self, database: Database, scratch: Connection, mended: set[str]) -> None:
+        self._database, self._scratch, self._mended = database, scratch, mended
+        self._tangled: set[Table] = set()
+        with database.read() as live:
+            project_all(store := Store(live), scratch)
+            self._start = store.start
+            self._replayed = self._screened = store.size
+
+    def run(self) -> int:
+        settled = -FAR
+        for _ in range(_ROUNDS):
+            for table in _TABLES:
+                self._settle(table, _within(table, settled, self._replayed))
+            settled = self._replayed
+            with self._database.read() as live:
+                self._follow(Store(live))
+            if self._replayed - settled <= _LEFT_FOR_THE_LOCK:
+                break
+        with self._database.write(at_leisure=True) as live:
+            self._follow(Store(live))
+            for table in _TABLES:
+                rest = true() if table in self._tangled else _within(table, settled, None)
+                if table in self._tangled or self._differs(live, table, rest):
+                    self._replace(live, table, rest)
+        return self._replayed - self._start
+
+    def _follow(self, store: Store) -> None:
+        self._screen(store)
+        project_from(self._replayed, store, self._scratch)
+        self._replayed = store.size
+
+    def _screen(self, store: Store) -> None:
+        news = range(self._screened, store.size)
+        pieces = (news[at : at + TILE_WIDTH] for at in range(0, len(news), TILE_WIDTH))
+        if store.start != self._start or any(erasures_in(store, piece) for piece in pieces):
+            raise _OvertakenError
+        self._screened = store.size
+
+    def _settle(self, table: Table, within: Any) -> None:
+        for bounds in self._pages(table, within):
+            with self._database.read() as live:
+                self._screen(Store(live))
+                if not self._differs(live, table, within, bounds):
+                    continue
+            try:
+                with self._database.write() as live:
+                    self._screen(Store(live))
+                    self._replace(live, table, within, bounds)
+            except exc.IntegrityError:  # a wrong row outside this page holds one of its keys
+                self._tangled.add(table)
+                return
+
+    def _pages(self, table: Table, within: Any) -> Iterator[tuple[Any, Any]]:
+        """Ranges of the first key, which together cover every value."""
+        key, low = next(iter(table.primary_key)), None
+        while True:
+            later = select(key).where(within, *_between(self._scratch, table, (low, None)))
+            high = self._scratch.scalar(later.order_by(key).offset(_ROWS_PER_PAGE).limit(1))
+            yield low, high
+            if (low := high) is None:
+                return
+
+    def _differs(self, live: Connection, table: Table, within: Any, bounds: Any = ()) -> bool:
+        held, due = (
+            set(one.execute(select(table).where(within, *_between(one, table, bounds))).all())
+            for one in (live, self._scratch)
+        )
+        return held != due
+
+    def _replace(self, live: Connection, table: Table, within: Any, bounds: Any = ()) -> None:
+        live.execute(delete(table).where(within, *_between(live, table, bounds)))
+        rows.copy(table, self._scratch, live, within, *_between(self._scratch, table, bounds))
+        Store(live).tell_rebuilt()
+        self._mended.add(table.name)
+
+
+def _within(table: Table, start: int, stop: int | None) -> Any:
+    """The rows that became final while the log grew from `start` to `stop`; or all the rest."""
+    if table.name == tables.recent_retries.name:  # they never are
+        return true() if stop is None else false()
+    column = next(table.c[name] for name in ("seq", "block", "id") if name in table.c)
+
+    def value(size: int) -> int:
+        if table.name == tables.retries.name:
+            return span_of(block_of(size)).start
+        return block_of(size) if column.name == "block" else size
+
+    if stop is None:
+        return column >= value(start)
+    below = column < value(stop)
+    return below if start == -FAR else below & (column >= value(start))
+
+
+def _between(connection: Connection, table: Table, bounds: Any) -> list[Any]:
+    key = rows.in_byte_order(connection, next(iter(table.primary_key)))
+    tests = zip((key.__gt__, key.__le__), bounds, strict=False)
+    return [test(bound) for test, bound in tests if bound is not None]
+
+
+@contextmanager
+def _scratch() -> Iterator[Connection]:
+    with TemporaryDirectory() as folder:
         url = URL.create("sqlite", database=str(Path(folder, "rebuilt.db")))
-        with closing(Database(url)) as scratch, scratch.write() as rebuilt:
-            store = Store(live)
-            project_all(store, rebuilt)
-            compared = (_difference(table, live, rebuilt) for table in PROJECTIONS.sorted_tables)
-            differences = [found for found in compared if found]
-        return {
-            "entries": store.size - store.start,
-            "equal": not differences,
-            "differences": differences,
-        }
-
-
-def project_all(store: Store, target: Connection) -> None:
-    PROJECTIONS.create_all(target)
-    for table in PROJECTIONS.sorted_tables:
-        target.execute(delete(table))
-    projections = Projections()
-    for runs in replay(store):
-        projections.begin(target)
-        for run in runs:
-            projections.apply(run)
-        projections.flush()
-
-
-def project_evidence_anew(turn: Turn[Projections]) -> None:
-    """After a result was erased: its text may have been copied into any row that rests on it."""
-    connection, events = turn.store.connection, tables.events
-    zeros = [zero for zero, _ in turn.store.logs()]
-    of_evidence = events.c.type.in_([name for name in EVENTS if not name.startswith(_NOT_EVIDENCE)])
-    found = []
-    for row in connection.execute(select(events).where(of_evidence).order_by(events.c.seq)).all():
-        payload = payload_or_stand_in(
-            connection, row.seq, turn.lines(range(row.seq, row.seq + 1))[0]
-        )
-        payload = shifted(row.type, payload, max(zero for zero in zeros if zero <= row.seq))
-        found.append(Event(row.seq, row.type, row.actor, row.recorded, payload))
-    connection.execute(
-        delete(tables.findings).where(
-            tables.findings.c.seq.in_(select(events.c.seq).where(of_evidence))
-        )
-    )
-    for table in _EVIDENCE_TABLES:
-        connection.execute(delete(table))
-    for event in found:
-        project(connection, event)
+        with closing(Database(url)) as scratch, scratch.write() as connection:
+            yield connection
 
 
 def _difference(table: Table, live: Connection, rebuilt: Connection) -> str | None:
@@ -109,11 +182,10 @@ def _difference(table: Table, live: Connection, rebuilt: Connection) -> str | No
 
 
 def _rows(table: Table, connection: Connection) -> Generator[Any, None, None]:
-    by_bytes = "C" if connection.dialect.name == "postgresql" else "BINARY"
-    order = [collate(c, by_bytes) if isinstance(c.type, Text) else c for c in table.primary_key]
-    query = select(table).order_by(*order).execution_options(yield_per=5000)
-    with connection.execute(query) as rows:
-        yield from rows
+    order = [rows.in_byte_order(connection, column) for column in table.primary_key]
+    query = select(table).order_by(*order).execution_options(yield_per=_ROWS_PER_PAGE)
+    with connection.execute(query) as found:
+        yield from found
 
 
 def _shown(row: Any) -> str:

@@ -6,7 +6,7 @@ from medledger.ledger import tables
 from medledger.ledger.events import Run
 from medledger.ledger.proofs import tiles
 from medledger.ledger.proofs.entry import ERASED, payload_of
-from medledger.ledger.store import Store
+from medledger.ledger.store import FAR, Store
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import DamagedError
 from medledger.schemas.tool_events import FROM_FILES
@@ -15,13 +15,16 @@ from medledger.schemas.tool_events import FROM_FILES
 _POINTING = ("erasure.", "payload.", "attachment.", "hold.", "finding.", *FROM_FILES)
 
 
-def replay(store: Store) -> Iterator[list[Run]]:
-    """Every event, a tile at a time. Raises on anything that the heads do not sign."""
+def replay(store: Store, start: int = -FAR) -> Iterator[list[Run]]:
+    """Every event from `start`, a tile at a time. Raises on anything that the heads do not sign."""
     stand_ins: dict[int, Document] | None = None
     for zero, log in store.logs():
         for tile in tiles.tiles_in(tiles.ENTRIES, log.size):
+            if (done := max(start - zero - tile.positions.start, 0)) >= tile.width:
+                continue
             runs, alike = [], None
-            for seq, (entry, line) in enumerate(log.checked(tile), zero + tile.positions.start):
+            first = zero + tile.positions.start + done
+            for seq, (entry, line) in enumerate(log.checked(tile)[done:], first):
                 if alike != (alike := (entry.type, entry.actor, entry.recorded_utc)):
                     payloads: list[Document] = []
                     runs.append(Run(seq, entry.type, entry.actor, entry.recorded, payloads))
@@ -53,10 +56,12 @@ def _stand_ins(store: Store) -> dict[int, Document]:
     found = {}
     for zero, log in store.logs():
         for tile in tiles.tiles_in(tiles.ENTRIES, log.size):
-            for seq, entry in enumerate(
-                log.lines(tables.entries, tile.positions), tile.positions.start
-            ):
-                if b'"type":"payload.erased"' in entry:
-                    erasure = log.payload(seq)
-                    found[erasure["target"] + zero] = erasure["kept"]
+            for erasure in map(log.payload, erasures_in(log, tile.positions)):
+                found[erasure["target"] + zero] = erasure["kept"]
     return found
+
+
+def erasures_in(log: Store, span: range) -> list[int]:
+    """The positions of erasures of payloads, by the log's word and not a projection's."""
+    entries = enumerate(log.lines(tables.entries, span), span.start)
+    return [seq for seq, entry in entries if b'"type":"payload.erased"' in entry]

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from sqlalchemy import Connection, delete, insert, select
 
-from medledger.ledger.database import execute, insert_rows, select_among
+from medledger.ledger.statements import execute, insert_rows, select_among
 from medledger.ledger.store import FAR
 from medledger.projections.tables import recent_retries as recent
 from medledger.projections.tables import retries

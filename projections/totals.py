@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, delete
 
-from medledger.ledger.database import execute, insert_rows
+from medledger.ledger.statements import execute, insert_rows
 from medledger.projections import tables
 from medledger.standards.instants import DAY, NEVER, Instant
 

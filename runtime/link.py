@@ -16,6 +16,7 @@ from medledger.ledger.proofs.keyring import Keyring, count_recoveries
 from medledger.ledger.proofs.note import ED25519, Checkpoint, VerifierKey
 from medledger.ledger.proofs.receipt import check_receipt, checkpoint_in
 from medledger.ledger.proofs.tree import check_consistency
+from medledger.schemas.addresses import is_loopback
 from medledger.schemas.canonical import Document
 from medledger.schemas.events import RECEIPT
 from medledger.schemas.refusals import InvalidError, RefusalError, RefusedError, UnavailableError
@@ -46,10 +47,9 @@ class Ledger:
             raise InvalidError(
                 "a host's token is needed, here or in MEDLEDGER_TOKEN", field="token"
             )
+        way = {"transport": transport} if transport else way_for_token(url, "url")
         headers = {"Authorization": f"Bearer {token}"}
-        self._connect = partial(
-            httpx.Client, base_url=url, headers=headers, timeout=30, transport=transport
-        )
+        self._connect = partial(httpx.Client, base_url=url, headers=headers, timeout=30, **way)
         self._client, self._pid = self._connect(), os.getpid()
 
     def get(self, path: str, **query: Any) -> Document:
@@ -121,6 +121,25 @@ class Ledger:
         if self._pid != os.getpid():  # a forked child must not share its parent's sockets
             self._client, self._pid = self._connect(), os.getpid()
         return ask(self._client, method, path, **request)
+
+
+def way_for_token(url: str, field: str, *, has_token: bool = True) -> dict[str, Any]:
+    """Options for httpx, under which a token never crosses a network in the clear."""
+    import httpx
+
+    try:
+        parsed = httpx.URL(url)
+        if not 0 < (parsed.port or 80) < 65_536:
+            raise httpx.InvalidURL("the port is out of range")
+    except httpx.InvalidURL as error:
+        raise InvalidError(str(error), field=field) from None
+    is_allowed = os.environ.get("MEDLEDGER_ALLOW_PLAIN_HTTP", "").lower() in ("1", "true", "yes")
+    if parsed.scheme != "http" or is_allowed or not has_token:
+        return {}
+    if not is_loopback(parsed.host):
+        advice = "Use https://, or on a network that you trust set MEDLEDGER_ALLOW_PLAIN_HTTP=true"
+        raise InvalidError(f"would send the token in the clear. {advice}", field=field)
+    return {"trust_env": False}  # or HTTP_PROXY would carry it off this machine
 
 
 def last_seen(log_dir: Path) -> Document:

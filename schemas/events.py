@@ -29,7 +29,7 @@ from medledger.schemas.tool_events import TOOL_PAYLOADS
 from medledger.schemas.validation import Schema
 
 RULES_VERSION = 1
-ROLES = ("admin", "evaluator", "issuer", "host", "board", "auditor", "scheduler")
+ROLES = ("admin", "evaluator", "issuer", "host", "board", "auditor", "scheduler", "metrics")
 
 _ID = hex_digits(12)
 _GRANT = {"actor": _ID, "name": NAME, "role": one_of(*ROLES)}

@@ -8,6 +8,7 @@ MAX_BODY_BYTES = 8 * 1024 * 1024
 MAX_DOCUMENT_BYTES = 1024 * 1024
 # Small enough that a payload can hold a line twice over, however it is escaped.
 MAX_LINE_BYTES = 64 * 1024
+MAX_HEAD_BYTES = 32 * 1024
 MAX_DEPTH = 64
 MAX_BATCH = 10_000
 

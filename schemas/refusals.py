@@ -72,6 +72,16 @@ class InvalidError(RefusalError):
     title = "Invalid input"
 
 
+class TooManyError(RefusalError):
+    status = 429
+    title = "Too many requests"
+
+
+class HeadTooLargeError(RefusalError):
+    status = 431
+    title = "Too large"
+
+
 class UnavailableError(RefusalError):
     """Try again. Alone among refusals, a commit that was cut off may have been stored."""
 

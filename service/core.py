@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self, TypeVar
 
@@ -13,19 +13,21 @@ from medledger.ledger.database import Database
 from medledger.ledger.keys import KeyFile
 from medledger.ledger.proofs.note import COSIGNER, VerifierKey
 from medledger.ledger.proofs.receipt import Receipt
-from medledger.ledger.restore_guard import RestoreGuard
+from medledger.ledger.restore_guard import RestoreGuard, Signed, halt
 from medledger.ledger.sequencer import Request, Sequencer
 from medledger.ledger.store import Store
 from medledger.ledger.turn import Turn
 from medledger.projections import access, timeline
 from medledger.projections.projector import Projections
+from medledger.projections.reviewers import Known
 from medledger.projections.view import View
 from medledger.schemas.canonical import Document
-from medledger.schemas.refusals import NotFoundError
+from medledger.schemas.refusals import DamagedError, UnavailableError
 from medledger.service.callers import Caller, require_live, token_sha256
 from medledger.service.folder import Folder
 from medledger.service.review import Memory
 from medledger.service.settings import Settings, load_settings
+from medledger.service.standby import Standby
 from medledger.service.writer import Recorded, Work, Writer
 from medledger.standards.instants import SECOND
 
@@ -47,15 +49,17 @@ class Service:
         self.keys = KeyFile(folder.key)
         self.restore_guard = RestoreGuard(folder.last_checkpoint, folder.shown_checkpoint)
         self._guard = ClockGuard(clock)
+        self.memory = Memory(clock)
+        self.standby = Standby(settings.standby_database) if settings.standby_database else None
+        self._safe_checkpoint = ""
         self._sequencer = Sequencer(
             database,
             self.keys,
             self._guard,
             self.restore_guard,
-            Projections(),
+            Projections(self._forget_reviewers),
             settings.queue_limit,
         )
-        self.memory = Memory(clock)
         # Requests that wait on a slow authority must not use up the threads that appends need.
         self.anchoring_slots = threading.Semaphore(4)
         self.has_written = False
@@ -67,8 +71,7 @@ class Service:
     def open(cls, folder: Folder, clock: Clock | None = None) -> Self:
         settings = load_settings(folder)
         database = Database(settings.database_url(folder))
-        if database.revision() is None:
-            raise NotFoundError(f"{database.url} holds no ledger: was it moved, or never restored?")
+        database.require_ledger()
         database.migrate()
         return cls(folder, settings, database, clock or Clock())
 
@@ -77,6 +80,13 @@ class Service:
         self._reader.shutdown()
         self._sequencer.close()
         self.database.close()
+        if self.standby:
+            self.standby.database.close()
+
+    @property
+    def queued(self) -> int:
+        """Entries that wait for a commit."""
+        return self._sequencer.queued
 
     @property
     def key(self) -> VerifierKey:
@@ -102,19 +112,56 @@ class Service:
 
     @contextmanager
     def read(self) -> Iterator[Store]:
+        """The primary's log. When the block ends, no failover can take back what it saw."""
         with self.database.read() as connection:
-            yield Store(connection)
+            yield (store := Store(connection))
+            if not self.database.is_sqlite and store.checkpoint != self._safe_checkpoint:
+                self.database.await_standby(connection)
+                self._safe_checkpoint = store.checkpoint
+
+    @contextmanager
+    def read_anywhere(self) -> Iterator[Store]:
+        """The same, from the standby if there is one and it has caught up."""
+        with ExitStack() as stack:
+            if self.standby and self.standby.is_worth_asking:
+                with self.read() as head:
+                    pass
+                if store := self.standby.reach(head, stack):
+                    yield store
+                    return
+            yield stack.enter_context(self.read())
 
     @contextmanager
     def view(self, as_of: str | None = None) -> Iterator[View]:
-        with self.read() as store:
+        with self.read_anywhere() as store:
             yield View.open(store, as_of, self.clock.now())
 
+    def checkpoint(self) -> str:
+        """The newest, which the restore guard remembers from now on."""
+        return self._look()[0].checkpoint
+
     def check_signing(self) -> None:
-        """Raises HaltedError if the restore guard has stopped the ledger."""
+        """Raises HaltedError if the restore guard has stopped the ledger, and tells the rest."""
+        store, lost = self._look()
+        if not lost:
+            return
+        if not self.database.is_sqlite and store.lost != lost.text.decode():
+            with suppress(UnavailableError), self.database.write() as connection:
+                self.restore_guard.tell(Store(connection))
+        raise halt(store, lost)
+
+    def _look(self) -> tuple[Store, Signed | None]:
         known = self.restore_guard.known()  # first, or the snapshot could be older than these
         with self.read() as store:
-            self.restore_guard.check(store, known)
+            lost = self.restore_guard.lost(store, known)
+        if not lost and all(one.checkpoint != store.checkpoint for one in known):
+            with suppress(DamagedError):
+                self.keys.signer_of(store.checkpoint)
+                self.restore_guard.see(Signed(store.checkpoint, store.rotations))
+        return store, lost
+
+    def _forget_reviewers(self) -> None:
+        self.memory.known = Known(-1)
 
     def read_clock(self, store: Store) -> Reading:
         last = store.entry(store.size - 1).recorded

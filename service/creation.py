@@ -2,33 +2,40 @@
 
 import json
 import secrets
-import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from pathlib import Path
 
 from medledger.ledger.clock import Clock
 from medledger.ledger.database import Database
 from medledger.ledger.disk import write_new
 from medledger.ledger.keys import KeyFile
 from medledger.ledger.proofs.note import check_name
-from medledger.ledger.store import Store
 from medledger.schemas.events import RULES_VERSION
 from medledger.schemas.refusals import ConflictError, InvalidError
 from medledger.service.authorities import Choice
 from medledger.service.callers import SCHEDULER, Caller
 from medledger.service.core import Service
 from medledger.service.folder import Folder
+from medledger.service.migrating import prepare_empty
 from medledger.service.settings import BUILTIN, DEFAULT_DATABASE, parse_settings
 from medledger.service.writer import Writer, new_id
 from medledger.standards.instants import DAY, MINUTE, SECOND
 
 _SETTINGS = """\
-# Settings of this ledger; the values in comments are the defaults. Restart `serve` after a change.
+# Settings of this ledger; docs/operations.md has the defaults. Restart `serve` after a change.
 database = {database}
 # public_tiles = false  # true lets anyone read the entries and the tree, but never a payload
 # queue_limit = 50000   # entries that may wait for a commit before the server answers 503
+
+# standby_database = "postgresql://USER@STANDBY/NAME"  # for heavy reads
+
+[server]
+# tls_cert = "cert.pem"
+# tls_key = "key.pem"
+# proxies = ["10.0.0.0/24"]  # whose word on HTTPS and on the client's address is taken
+# drain = "5s"               # how long a stopping server is unready, and still serves
+# rate_limit = 20000         # requests a second for each token, in each process
 
 [anchoring]
 # interval = "15m"  # while there is news
@@ -51,6 +58,7 @@ class Plan:
     authorities: Sequence[Choice] = (Choice(BUILTIN, BUILTIN),)
     max_delay: int = DAY
     simulated: bool = False
+    owner: str | None = None
 
 
 def create(folder: Folder, plan: Plan, clock: Clock) -> Service:
@@ -64,9 +72,9 @@ def create(folder: Folder, plan: Plan, clock: Clock) -> Service:
         folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Made first, so that of two `init`s at once, one stops before it has anything to undo.
         signer = KeyFile.create(folder.key, origin)
-        undo.callback(_remove_new, folder, set(folder.path.iterdir()) - {folder.key})
+        undo.callback(folder.remove_all_but, set(folder.path.iterdir()) - {folder.key})
         database = undo.enter_context(closing(Database(settings.database_url(folder))))
-        _prepare(database)
+        prepare_empty(database, plan.owner)
         write_new(folder.verifier_key, f"{signer.verifier}\n".encode())
         for choice in plan.authorities:
             choice.install(folder, clock.now())
@@ -86,15 +94,6 @@ def _check(folder: Folder, plan: Plan, origin: str) -> None:
         raise InvalidError("must be between 1 minute and 24 hours", field="max-delay")
 
 
-def _prepare(database: Database) -> None:
-    if database.url.get_backend_name() == "sqlite":
-        Path(str(database.url.database)).touch(mode=0o600)  # its WAL takes the same mode
-    database.migrate()
-    with database.read() as connection:
-        if Store(connection).checkpoint:
-            raise ConflictError(f"{database.url} holds a ledger already")
-
-
 def _begin(writer: Writer, plan: Plan) -> None:
     key = writer.turn.head.signer.verifier
     created = {
@@ -106,11 +105,3 @@ def _begin(writer: Writer, plan: Plan) -> None:
     writer.record("ledger.created", created | ({"simulated": True} if plan.simulated else {}))
     grant = {"actor": new_id(), "name": SCHEDULER.name, "role": SCHEDULER.role}
     writer.record("operator.enrolled", grant)
-
-
-def _remove_new(folder: Folder, before: set[Path]) -> None:
-    for path in set(folder.path.iterdir()) - before:
-        if path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink()

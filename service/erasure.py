@@ -11,7 +11,7 @@ from medledger.ledger.proofs.entry import ERASED, payload_of
 from medledger.ledger.store import Store
 from medledger.projections import erasures
 from medledger.projections.admission.erasure import request_at
-from medledger.projections.rebuild import project_evidence_anew
+from medledger.projections.reprojection import project_evidence_anew
 from medledger.projections.tables import PROJECTIONS, decisions, events
 from medledger.projections.view import size_at
 from medledger.schemas.canonical import Document

@@ -1,5 +1,6 @@
 """Where a ledger keeps its files."""
 
+import shutil
 from pathlib import Path
 
 DEFAULT_FOLDER = "medledger-data"
@@ -16,10 +17,17 @@ class Folder:
         self.roots = path / "tsa-roots"
         self.last_checkpoint = path / "last-checkpoint.json"
         self.shown_checkpoint = path / "shown-checkpoint.json"
-        self.scrub_state = path / "scrub.json"
         self.scheduler_lock = path / "scheduler.lock"
 
     def is_empty(self) -> bool:
         """A fresh volume is empty, whatever its file system keeps there."""
         names = [child.name for child in self.path.iterdir()] if self.path.exists() else []
         return all(name.startswith(".") or name == "lost+found" for name in names)
+
+    def remove_all_but(self, before: set[Path]) -> None:
+        """Undo a command that failed."""
+        for path in set(self.path.iterdir()) - before:
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()

@@ -1,7 +1,10 @@
 """Replacing the log's key; and continuing, under a new origin, a log that has lost entries."""
 
 import secrets
+import time
 from contextlib import suppress
+
+from sqlalchemy import Connection
 
 from medledger.ledger.clock import Reading
 from medledger.ledger.proofs.keyring import Keyring, hand_over, open_handover, recovery_digest
@@ -11,31 +14,81 @@ from medledger.ledger.restore_guard import Signed
 from medledger.ledger.store import Store
 from medledger.ledger.turn import Head, Turn
 from medledger.projections.projector import Projections
-from medledger.projections.rebuild import project_all
+from medledger.projections.reprojection import project_all
 from medledger.schemas import requests
 from medledger.schemas.canonical import Document
 from medledger.schemas.events import RULES_VERSION
-from medledger.schemas.refusals import ConflictError, HaltedError
+from medledger.schemas.refusals import ConflictError, HaltedError, UnavailableError
+from medledger.service import replicas
 from medledger.service.callers import Caller
 from medledger.service.core import Service
-from medledger.service.scheduler import is_running
 from medledger.service.witnessing import heed
 from medledger.service.writer import Recorded, Writer
 
+# Replicas say each second which keys they hold.
+_SECONDS_FOR_REPLICAS = 3
+
 
 def rotate(service: Service, caller: Caller) -> Document:
+    """No key is used until every replica holds it."""
+    shared = _share_next_key(service)
+
     def work(writer: Writer) -> Recorded:
         turn, old = writer.turn, writer.turn.head.signer
         turn.clock.require()
-        new = service.keys.add(old.verifier.name)
+        if shared and shared.verifier not in _spare_keys(service, turn.head.rotations, old):
+            raise ConflictError("the key has just been rotated")
+        new = shared or service.keys.add(old.verifier.name)
+        if lacking := _lacking(service, writer.connection, new):
+            raise ConflictError(
+                f"the next key is in {replicas.name_of(service)}/log.key. Copy that file to"
+                f" {', '.join(lacking)}, and rotate again"
+            )
         note = hand_over(old, new, turn.size, leaf_hash(turn.entry_bytes(turn.size - 1)).hex())
         seq = writer.record("key.rotated", {"handover": note})
         turn.hand_over(new, note)
         return Recorded(seq, details={"verifier_key": str(new.verifier)})
 
     answer = service.record(caller, work)
-    _drop_old_keys(service)
+    _keep_only(service, answer["verifier_key"])
     return answer
+
+
+def drop_retired_keys(service: Service, rotations: list[str]) -> None:
+    """After another replica's rotation. `rotations` must be safe from a failover."""
+    retired = {open_handover(note).old for note in rotations}
+    if any(signer.verifier in retired for signer in service.keys.signers):
+        with service.database.write():
+            if kept := {signer.verifier for signer in service.keys.reload()} - retired:
+                service.keys.keep_only(kept)
+
+
+def _share_next_key(service: Service) -> Signer | None:
+    """With replicas elsewhere, the key that an earlier attempt left for them, or else a new one."""
+    with service.database.write() as connection:
+        if not replicas.elsewhere(service, connection):
+            return None
+        store = Store(connection)
+        old = service.keys.signer_of(store.checkpoint)
+        spare = list(_spare_keys(service, store.rotations, old).values())
+        new = spare[-1] if spare else service.keys.add(old.verifier.name)
+    for _ in range(10 * _SECONDS_FOR_REPLICAS):  # they may share this file, or have just got it
+        with service.database.read() as connection:
+            if not _lacking(service, connection, new):
+                break
+        time.sleep(0.1)
+    return new
+
+
+def _spare_keys(service: Service, rotations: list[str], now: Signer) -> dict[VerifierKey, Signer]:
+    used = {now.verifier, *(open_handover(note).old for note in rotations)}
+    held = {one.verifier: one for one in service.keys.reload()}
+    return {key: held[key] for key in held if key not in used and key.name == now.verifier.name}
+
+
+def _lacking(service: Service, connection: Connection, key: Signer) -> list[str]:
+    others = replicas.elsewhere(service, connection)
+    return [one["name"] for one in others if str(key.verifier) not in one["keys"]]
 
 
 def recover(
@@ -43,12 +96,11 @@ def recover(
 ) -> Document:
     """One transaction. `shown` is a checkpoint that someone else holds, if the guard knows none."""
     requests.REASONED.check({"reason": reason})
-    if is_running(service.folder):
-        raise ConflictError("stop `medledger serve` first")
+    replicas.require_stopped(service)
     if shown:
         with suppress(HaltedError):
             heed(service, shown)
-    with service.database.write() as connection:
+    with service.database.write(at_leisure=True) as connection:
         store = Store(connection)
         lost = service.restore_guard.lost(store)
         if lost is None:
@@ -80,7 +132,7 @@ def recover(
         Writer(turn, caller).record("ledger.created", created | {"rules_version": RULES_VERSION})
         turn.seal()
     service.restore_guard.note(Signed(turn.head.checkpoint, notes))
-    _drop_old_keys(service)
+    _keep_only(service, str(new.verifier))
     service.has_written = True
     sizes = {"surviving": store.size, "highest": Checkpoint.unverified(lost.checkpoint).size}
     return {"origin": origin, "verifier_key": str(new.verifier), **sizes}
@@ -100,6 +152,9 @@ def _last_key(service: Service, store: Store, lost: Signed) -> tuple[Signer, lis
     raise ConflictError(f"{service.folder.key} does not hold the key {last}. {advice}")
 
 
-def _drop_old_keys(service: Service) -> None:
-    with service.database.write() as connection:
-        service.keys.keep_only(service.keys.signer_of(Store(connection).checkpoint))
+def _keep_only(service: Service, key: str) -> None:
+    """The handover stands even if this fails, and a server then drops the old key by itself."""
+    with suppress(UnavailableError, OSError), service.database.write() as connection:
+        signing = service.keys.signer_of(Store(connection).checkpoint).verifier
+        if str(signing) == key:  # or a later rotation is under way, and will do this
+            service.keys.keep_only({signing})

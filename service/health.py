@@ -18,10 +18,10 @@ from medledger.standards.instants import SECOND, Instant, format_instant, format
 
 
 def health(service: Service) -> Document:
-    halt = _halt(service)
-    scrubbed = last_scrub(service)
+    halted = halt(service)
     with service.read() as store:
-        if not halt:
+        scrubbed = last_scrub(store)
+        if not halted:
             Head.load(store, service.keys)
         created, last = store.payload(0), store.rotations[-1:]
         now, objection = service.read_clock(store)
@@ -31,17 +31,17 @@ def health(service: Service) -> Document:
         ]
         authorities = [_authority(store, *pair) for pair in backlogs]
         witnesses = [_witness(store, one.key) for one in service.witnesses]
-        problems = [halt] if halt else []
+        problems = [halted] if halted else []
         problems += [f"appends are held: {objection}"] if objection else []
         problems += [f"damage: {found}" for found in list(scrubbed.get("damage", {}).values())[:20]]
         problems += [f"{a['name']}: {a['error']}" for a in authorities + witnesses if a["error"]]
         hooks = webhooks.listed(store.connection)
         problems += [f"the webhook {hook['name']} is failing" for hook in hooks if hook["error"]]
-        waiting = _oldest_unanchored(store, backlogs)
+        waiting = oldest_unanchored(store, backlogs)
         if waiting and now - waiting > created["anchoring"]["max_delay_seconds"] * SECOND // 2:
             problems.append(f"entries have waited {format_span(now - waiting)} for an anchor")
         return {
-            "status": "halted" if halt else "degraded" if problems else "ok",
+            "status": "halted" if halted else "degraded" if problems else "ok",
             "problems": problems,
             "origin": created["origin"],
             "verifier_key": str(open_handover(last[0]).new) if last else created["verifier_key"],
@@ -54,7 +54,7 @@ def health(service: Service) -> Document:
         }
 
 
-def _halt(service: Service) -> str | None:
+def halt(service: Service) -> str | None:
     try:
         service.check_signing()
     except HaltedError as error:
@@ -80,7 +80,7 @@ def _authority(store: Store, authority: Authority, backlog: Backlog) -> Document
     }
 
 
-def _oldest_unanchored(store: Store, backlogs: list[tuple[Authority, Backlog]]) -> Instant | None:
+def oldest_unanchored(store: Store, backlogs: list[tuple[Authority, Backlog]]) -> Instant | None:
     """By the authorities that an auditor would trust: the independent ones, if there are any."""
     independent = [backlog for authority, backlog in backlogs if not authority.self_issued]
     counted = independent or [backlog for _, backlog in backlogs]

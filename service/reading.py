@@ -53,7 +53,7 @@ def every(
 ) -> Iterator[Document]:
     """A whole list as it stood at one moment, a page and a snapshot at a time."""
     while True:
-        with service.read() as store:
+        with service.read_anywhere() as store:
             answer = ask(View(store, like.size, like.time), page)
         yield from answer[name]
         if answer["next_cursor"] is None:
@@ -96,7 +96,7 @@ def bundle_file(service: Service, path: str, reader: Caller | None = None) -> by
     """
     *earlier, own = path.split(PREDECESSOR)
     tile = Tile.parse(own)
-    with service.read() as store:
+    with service.read_anywhere() as store:
         logs = store.logs()
         zero, log = (
             logs[-1 - len(earlier)] if len(earlier) < len(logs) and not any(earlier) else (0, None)

@@ -1,9 +1,11 @@
 """Rehashing the stored bytes, so that a flipped bit does not wait for an auditor to find it."""
 
+from collections.abc import Iterator
 from hashlib import sha256
 from itertools import islice
 
-from medledger.ledger import disk, tables
+from medledger.ledger import tables
+from medledger.ledger.database import Database
 from medledger.ledger.proofs import ProofError, tiles
 from medledger.ledger.proofs.entry import ERASED, attachment_in
 from medledger.ledger.proofs.tiles import Tile
@@ -11,44 +13,55 @@ from medledger.ledger.store import Store
 from medledger.projections import erasures
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import DamagedError
+from medledger.schemas.text import printable
+from medledger.service import jobs
 from medledger.service.core import Service
 from medledger.standards.instants import format_instant
 
 # About half a second's work, so that a scheduled run never starves the appends.
 TILES_PER_RUN = 200
+JOB = "scrub"
 
 
 def scrub(service: Service, most: int | None = None) -> Document:
     """`most` tiles from where the last run stopped; or else the whole log."""
-    with disk.locked(service.folder.scrub_state.with_suffix(".lock")):
-        state: Document = {"next": 0, "damage": {}, "completed_utc": None}
-        state |= last_scrub(service)
-        with service.read() as store:
-            logs = [(zero, -log.start, log.size) for zero, log in store.logs()]
-        each = {
-            str(base + tile.positions.start): (zero, base, tile)
-            for zero, base, size in logs
-            for tile in tiles.tiles_in(tiles.ENTRIES, size)
-        }
-        state["damage"] = {name: found for name, found in state["damage"].items() if name in each}
-        start = state["next"] if most else 0
-        due = list(islice(each.items(), start, start + most if most else None))
-        for name, (zero, base, tile) in due:
-            state["damage"].pop(name, None)
-            with service.read() as store:
-                try:
-                    _check(store, Store(store.connection, base), zero, tile)
-                except (DamagedError, ProofError) as error:
-                    state["damage"][name] = str(error)
-        state["next"] = start + len(due)
-        if len(due) != most:
+    with service.read() as store:
+        start = last_scrub(store).get("next", 0) if most else 0
+    found = dict(rehash(service.database, start, most))
+    with service.database.write() as connection:
+        state: Document = {"damage": {}, "completed_utc": None} | jobs.state_of(connection, JOB)
+        kept = state["damage"] if most else {}
+        state["damage"] = {name: text for name, text in (kept | found).items() if text}
+        state["next"] = start + len(found)
+        if len(found) != most:
             state |= {"next": 0, "completed_utc": format_instant(service.clock.now())}
-        disk.save_state(service.folder.scrub_state, state, may_lag=True)
+        jobs.save_state(connection, JOB, state)
     return {"damage": list(state["damage"].values()), "completed_utc": state["completed_utc"]}
 
 
-def last_scrub(service: Service) -> Document:
-    return disk.load_state(service.folder.scrub_state)
+def last_scrub(store: Store) -> Document:
+    return jobs.state_of(store.connection, JOB)
+
+
+def rehash(
+    database: Database, start: int = 0, most: int | None = None
+) -> Iterator[tuple[str, str | None]]:
+    """For each tile of every log, its first row and any damage. Each has a snapshot of its own."""
+    with database.read() as connection:
+        logs = [(zero, -log.start, log.size) for zero, log in Store(connection).logs()]
+    each = (
+        (zero, base, tile)
+        for zero, base, size in logs
+        for tile in tiles.tiles_in(tiles.ENTRIES, size)
+    )
+    for zero, base, tile in islice(each, start, start + most if most else None):
+        damage = None
+        with database.read() as connection:
+            try:
+                _check(Store(connection), Store(connection, base), zero, tile)
+            except (DamagedError, ProofError) as error:
+                damage = printable(str(error))
+        yield str(base + tile.positions.start), damage
 
 
 def _check(store: Store, log: Store, zero: int, tile: Tile) -> None:

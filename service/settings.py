@@ -1,5 +1,7 @@
 """`medledger.toml`. A variable such as MEDLEDGER_ANCHORING__INTERVAL overrides its setting."""
 
+import json
+import re
 import tomllib
 from typing import Annotated, Any, Self
 
@@ -8,6 +10,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    IPvAnyNetwork,
     ValidationError,
     field_validator,
     model_validator,
@@ -79,14 +82,32 @@ class WebhookSettings(_Section):
     interval: Span = 5 * SECOND
 
 
+class ServerSettings(_Section):
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    proxies: list[IPvAnyNetwork] = []
+    drain: Span | None = None
+    rate_limit: int = Field(default=20_000, gt=0)
+    log_requests: bool = False
+
+    @model_validator(mode="after")
+    def _key_has_its_certificate(self) -> Self:
+        if self.tls_key and not self.tls_cert:
+            raise ValueError("tls_key needs tls_cert")
+        return self
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="MEDLEDGER_", env_nested_delimiter="__", frozen=True, validate_default=False
     )
 
     database: str = DEFAULT_DATABASE
+    standby_database: str | None = None
     public_tiles: bool = False
+    allow_plain_http: bool = False
     queue_limit: int = Field(default=50_000, gt=0)
+    server: ServerSettings = ServerSettings()
     anchoring: AnchoringSettings = AnchoringSettings()
     expiry: ExpirySettings = ExpirySettings()
     scrub: ScrubSettings = ScrubSettings()
@@ -111,12 +132,26 @@ class Settings(BaseSettings):
             raise ValueError("two authorities have the same name")
         return self
 
+    @model_validator(mode="after")
+    def _standby_is_of_postgresql(self) -> Self:
+        if (url := self.standby_database) and any(
+            not one.startswith("postgres") for one in (url, self.database)
+        ):
+            raise ValueError("standby_database and database must both be PostgreSQL")
+        return self
+
     def database_url(self, folder: Folder) -> URL:
         """A SQLite file is found from the data folder, so that the folder can be moved."""
         url = parse_url(self.database)
         if url.get_backend_name() == "sqlite":
             return url.set(database=str(folder.path.absolute() / str(url.database)))
         return url
+
+
+def with_database(data: bytes, database: str) -> bytes:
+    """A settings file that names another database, and no standby, with its comments kept."""
+    rest = re.sub(r"(?m)^[ \t]*(standby_)?database[ \t]*=.*\n?", "", data.decode("utf-8-sig"))
+    return f"database = {json.dumps(database, ensure_ascii=False)}\n{rest}".encode()
 
 
 def load_settings(folder: Folder) -> Settings:

@@ -27,3 +27,21 @@ webhooks = Table(
     Column("failures", Integer, nullable=False),
     Column("error", UserText),
 )
+
+# When each scheduled job that must act once is next due, and how far it has come.
+jobs = Table(
+    "jobs",
+    CONTACTS,
+    Column("name", Text, primary_key=True),
+    Column("due", BigInteger, nullable=False),
+    Column("state", Canonical, nullable=False),
+)
+
+# The processes that serve from PostgreSQL. `heard` is by the database's clock.
+replicas = Table(
+    "replicas",
+    CONTACTS,
+    Column("id", Text, primary_key=True),
+    Column("heard", BigInteger, nullable=False),
+    Column("about", Canonical, nullable=False),
+)

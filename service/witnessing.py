@@ -55,7 +55,8 @@ def heed(service: Service, body: Any) -> Document:
         # A retired key may be in other hands, and must not be able to halt the ledger.
         if signed.origin != key.name or signed.size >= _first_size_of(keyring, key):
             service.restore_guard.show(store, Signed(body["checkpoint"], keyring.notes))
-        return {"size": store.size}
+    service.check_signing()
+    return {"size": store.size}
 
 
 def _first_size_of(keyring: Keyring, key: VerifierKey) -> int:

@@ -10,7 +10,7 @@ from medledger.ledger.turn import Turn
 from medledger.projections import access
 from medledger.projections.admission.present import Present
 from medledger.projections.erasures import payload_or_stand_in
-from medledger.projections.projector import Projections
+from medledger.projections.projector import Projections, require_whole
 from medledger.schemas.canonical import Document
 from medledger.service.callers import Caller, require_live
 from medledger.standards.roles import TO_APPEND
@@ -41,6 +41,8 @@ class Writer:
             known: str | None = require_live(token, turn.now).actor
         else:
             known = self.state.ask(access.find_actor, caller.name, caller.role, True)
+            if known is None and turn.size == turn.first:
+                require_whole(turn.store)  # or it may be enrolled a second time
         self.actor = known or new_id()
         self._is_enrolled = known is not None
 

@@ -24,6 +24,7 @@ class Permission(StrEnum):
     READ_LOG = "read the whole log"
     READ_ENVELOPES = "read inference envelopes"
     EXPORT = "export the log"
+    READ_METRICS = "read metrics"
 
 
 _P = Permission
@@ -44,6 +45,7 @@ PERMISSIONS: dict[str, set[Permission]] = {
     "board": {_P.GOVERN, _P.ERASE, _P.REGISTER_TASKS, _P.PUBLISH_POLICIES, *_HISTORY},
     "auditor": {_P.EXPORT, _P.READ_ENVELOPES, *_HISTORY},
     "scheduler": {_P.ANCHOR, _P.EXPIRE, _P.ERASE},
+    "metrics": {_P.READ_METRICS},
 }
 
 # What it takes to append each type of event. An authority's word on the clock comes with an anchor.

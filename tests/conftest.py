@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from medledger.ledger.clock import Clock
 from tests.support.authority import OpenSslAuthority
 from tests.support.cli import Cli
 from tests.support.ledgers import Ledger
@@ -47,6 +48,13 @@ def ledger(tmp_path, database):
 def lite(tmp_path):
     """The same on SQLite alone, for what no database has a part in."""
     with closing(Ledger.create(tmp_path / "data")) as made:
+        yield made
+
+
+@pytest.fixture
+def live(tmp_path, database):
+    """On the real clock, so that a server can open it."""
+    with closing(Ledger.create(tmp_path / "data", Clock(), database=database)) as made:
         yield made
 
 

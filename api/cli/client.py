@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from medledger.api.cli.output import say
-from medledger.runtime.link import ask, send, stream
+from medledger.runtime.link import ask, send, stream, way_for_token
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError
 from medledger.service.folder import Folder
@@ -130,10 +130,7 @@ def remote(url: str) -> "httpx.Client":
     import httpx
 
     headers = _bearer()
-    try:
-        if not 0 < (httpx.URL(url).port or 80) < 65_536:
-            raise httpx.InvalidURL("the port is out of range")
-        # A rebuild or a large import can take minutes.
-        return httpx.Client(base_url=url, headers=headers, timeout=httpx.Timeout(3600, connect=10))
-    except httpx.InvalidURL as error:
-        raise InvalidError(str(error), field="--url") from None
+    way = way_for_token(url, "--url", has_token=bool(headers))
+    # A rebuild or a large import can take minutes.
+    patience = httpx.Timeout(3600, connect=10)
+    return httpx.Client(base_url=url, headers=headers, timeout=patience, **way)

@@ -10,7 +10,8 @@ from medledger.api.cli import views
 from medledger.api.cli.client import anchor_before_leaving, connect
 from medledger.api.cli.options import HERE, Data, Json, Reason, Url
 from medledger.api.cli.output import emit, say, show
-from medledger.api.cli.setup import require_free
+from medledger.api.cli.serving import require_free
+from medledger.api.cli.upkeep import held_checkpoint
 from medledger.runtime.link import read_verifier_key
 from medledger.schemas.canonical import Document
 from medledger.service.folder import Folder
@@ -48,13 +49,11 @@ def recover(
     as_json: Json = False,
 ) -> None:
     """Continue a ledger that has lost entries, under a new origin. It cannot be undone."""
-    from medledger.audit.held import read_held
     from medledger.service import handover
     from medledger.service.callers import Caller
     from medledger.service.core import Service
 
-    held = read_held(checkpoint) if checkpoint else None
-    seen = {"checkpoint": held.checkpoint, "rotations": held.rotations} if held else None
+    seen = held_checkpoint(checkpoint) if checkpoint else None
     with closing(Service.open(Folder(data))) as service:
         emit(
             handover.recover(service, Caller.system_user(), origin, reason, seen),

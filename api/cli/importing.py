@@ -116,7 +116,7 @@ class _Upload:
         except OSError as error:
             result = {"refused": MalformedError(str(error)).problem()}
         except RefusalError as refusal:
-            if (problem := refusal.problem())["status"] in (401, 500, 503):
+            if (problem := refusal.problem())["status"] in (401, 429, 500, 503):
                 raise
             result = {"refused": problem}
         self._note(place, result)

@@ -67,7 +67,7 @@ def rebuild(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Recreate the projections from the log."""
+    """Recreate the projections from the log, while the ledger serves."""
     with connect(data, url) as client:
         answer = client.post("/v1/jobs/rebuild", {"check": check})
     emit(answer, as_json, _show_rebuilt)
@@ -107,7 +107,8 @@ def _show_expired(answer: Document) -> None:
 def _show_rebuilt(answer: Document) -> None:
     entries = f"{answer['entries']:,} entries"
     if "equal" not in answer:
-        show(f"Rebuilt the projections from {entries}.")
+        mended = ", ".join(answer["mended"]) or "nothing"
+        show(f"Rebuilt the projections from {entries}, and mended {mended}.")
     elif answer["equal"]:
         show(f"The projections equal a replay of {entries}.")
     else:

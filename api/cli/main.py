@@ -25,9 +25,11 @@ from medledger.api.cli import (
     results,
     runtime,
     scoring,
+    serving,
     setup,
     surgeval,
     timestamps,
+    upkeep,
     webhooks,
 )
 from medledger.api.cli.output import say, show_json
@@ -43,12 +45,13 @@ app = Typer(
 )
 
 _COMMANDS: list[Callable[..., None]] = [
-    *(demo.demo, setup.init, setup.serve, queries.status, importing.import_files),
+    *(demo.demo, setup.init, serving.serve, queries.status, importing.import_files),
     *(scoring.score, scoring.evaluate),
     *(results.leaderboard, results.report_card, queries.decisions, passports.exposure),
     *(asking.ask, backtesting.backtest, queries.acknowledge),
     *(queries.findings, queries.log, queries.entry, queries.schema),
     *(jobs.anchor, jobs.expire, jobs.rebuild, custody.scrub, custody.recover),
+    *(upkeep.doctor, upkeep.backup, upkeep.restore, upkeep.migrate_store, setup.migrate),
     *(exporting.export, auditing.verify, auditing.monitor, custody.witness),
 ]
 for command in _COMMANDS:

@@ -21,6 +21,15 @@ Data = Annotated[
 Url = Annotated[
     str | None, Option("--url", help="A remote ledger instead, with a token in MEDLEDGER_TOKEN.")
 ]
+Owner = Annotated[
+    str | None,
+    Option(
+        "--owner",
+        envvar="MEDLEDGER_OWNER",
+        metavar="URL",
+        help="The same PostgreSQL database, as the role that owns it. It is not kept.",
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 AsOf = Annotated[
     str | None, Option("--as-of", metavar="WHEN", help="A position, a date or an ISO 8601 time.")

@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option, Typer
 
 from medledger.api.cli.options import Json
 from medledger.api.cli.output import emit, say, show, show_json
-from medledger.api.cli.setup import require_free
+from medledger.api.cli.serving import require_free
 from medledger.ledger.clock import Clock
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError, RefusalError

@@ -1,7 +1,5 @@
-"""Making a ledger, giving it authorities, and serving it."""
+"""Making a ledger, its tables, and its authorities."""
 
-import os
-import socket
 import sys
 from collections.abc import Sequence
 from contextlib import closing
@@ -12,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from medledger.api.cli.client import anchor_before_leaving
-from medledger.api.cli.options import HERE, Data, Json, Roots
+from medledger.api.cli.options import HERE, Data, Json, Owner, Roots
 from medledger.api.cli.output import emit, say, show
 from medledger.ledger.proofs.note import COSIGNER
 from medledger.runtime.link import read_verifier_key
@@ -35,6 +33,7 @@ def init(
         str,
         Option(envvar="MEDLEDGER_DATABASE", metavar="URL", help="Or postgresql://USER@HOST/NAME."),
     ] = "sqlite:///ledger.db",
+    owner: Owner = None,
     origin: Annotated[
         str | None, Option(metavar="NAME", help="The log's public name, for good.")
     ] = None,
@@ -48,51 +47,20 @@ def init(
     """Make a new ledger: its settings, its key and its database."""
     from medledger.service.creation import Plan
 
-    plan = Plan(origin, database, _choose(tsa or ["local"], tsa_root), parse_span(max_delay))
-    emit(_create(Folder(data), plan), as_json, _show_created)
+    authorities = _choose(tsa or ["local"], tsa_root)
+    plan = Plan(origin, database, authorities, parse_span(max_delay), owner=owner)
+    emit(create_ledger(Folder(data), plan), as_json, _show_created)
 
 
-def serve(
-    data: Data = HERE,
-    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=1, max=65535)] = 8000,
-    workers: Annotated[int, Option(min=1, help="Processes. They make one chain.")] = 1,
-) -> None:
-    """Run the API, the console and the scheduler. An empty folder gets a new ledger."""
-    import uvicorn
+def migrate(owner: Owner = None, data: Data = HERE, as_json: Json = False) -> None:
+    """Bring the database to this version, and grant the service's role what it needs."""
+    from medledger.ledger.database import REVISION, Database
+    from medledger.service import migrating
+    from medledger.service.settings import load_settings
 
-    from medledger.service.core import Service
-    from medledger.service.creation import Plan
-    from medledger.service.health import health
-
-    require_free(host, port)
-    folder = Folder(data)
-    if folder.is_empty():
-        plan = Plan(database=os.environ.get("MEDLEDGER_DATABASE", Plan.database))
-        say(f"Made a new ledger in {data}, with the key {_create(folder, plan)['verifier_key']}")
-    with closing(Service.open(folder)) as service:  # fails here, and not once in every worker
-        state = health(service)
-    say(f"Serving {state['origin']} at http://{host}:{port}, with its API's docs at /docs")
-    say(f"For a token to sign in with: medledger token create NAME --role board --data {data}")
-    if all(known["self_issued"] for known in state["authorities"]):
-        add = f"medledger authority add digicert --data {data}"
-        say(f"Anchors are self-issued only. For an independent authority: {add}")
-    for problem in state["problems"]:
-        say(problem)
-    os.environ["MEDLEDGER_DATA"] = str(data.absolute())
-    uvicorn.run(
-        "medledger.api.http.app:server",
-        factory=True,
-        host=host,
-        port=port,
-        workers=workers,
-        lifespan="on",
-        log_level="warning",
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        timeout_graceful_shutdown=20,
-    )
+    with closing(Database(load_settings(Folder(data)).database_url(Folder(data)))) as database:
+        migrating.upgrade(database, owner)
+    emit({"revision": REVISION}, as_json, lambda _: show(f"{database} is at revision {REVISION}."))
 
 
 @authority.command("add")
@@ -131,12 +99,6 @@ def add_witness(
     )
 
 
-def require_free(host: str, port: int) -> None:
-    """Raises OSError now, and not after the server has said that it serves."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    socket.create_server((host, port), family=family).close()
-
-
 def _choose(names: Sequence[str], root_files: Sequence[Path] | None) -> list["Choice"]:
     from medledger.service.authorities import RootNeededError, choose
 
@@ -151,7 +113,7 @@ def _choose(names: Sequence[str], root_files: Sequence[Path] | None) -> list["Ch
             files.append(Path(typer.prompt("Or type its path here", err=True)).expanduser())
 
 
-def _create(folder: Folder, plan: "Plan") -> Document:
+def create_ledger(folder: Folder, plan: "Plan") -> Document:
     from medledger.ledger.clock import Clock
     from medledger.service.creation import create
 

@@ -1,18 +1,10 @@
 """The application, assembled."""
 
-import gc
-import os
-import signal
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, closing
 from importlib.metadata import version
-from pathlib import Path
-from types import FrameType
 
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -28,6 +20,7 @@ from medledger.api.http import (
     log,
     operations,
     passports,
+    probes,
     responses,
     results,
     tools,
@@ -36,10 +29,8 @@ from medledger.api.http.appends import Appender
 from medledger.api.http.openapi import PROBLEMS
 from medledger.schemas.limits import MAX_BATCH, MAX_BODY_BYTES, MAX_DEPTH
 from medledger.schemas.refusals import RefusalError
-from medledger.service import scheduler
 from medledger.service.callers import Caller
 from medledger.service.core import Service
-from medledger.service.folder import Folder
 
 _DESCRIPTION = (
     "An audit ledger for medical-AI evidence. Send a token as `Authorization: Bearer`. A body may"
@@ -58,7 +49,7 @@ def create_app(service: Service, operator: Caller | None = None) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},
     )
     app.state.service, app.state.operator = service, operator
-    app.state.is_stopping = False
+    app.state.is_stopping, app.state.watch = False, None
     for module in (
         decisions,
         backtests,
@@ -72,46 +63,13 @@ def create_app(service: Service, operator: Caller | None = None) -> FastAPI:
         hosts,
         log,
         operations,
+        probes,
     ):
         app.include_router(module.router)
     app.router.routes += console.routes()
     for kind in RefusalError, RequestValidationError, HTTPException, Exception:
         app.add_exception_handler(kind, responses.handle)
     return app
-
-
-def server() -> ASGIApp:
-    """What each worker of `medledger serve` runs: the API, with the scheduler beside it."""
-    service = Service.open(Folder(Path(os.environ["MEDLEDGER_DATA"])))
-
-    @asynccontextmanager
-    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        _note_stop_signals(app)
-        stack = ExitStack()
-        stack.enter_context(closing(service))
-        stack.enter_context(scheduler.running(service))
-        yield
-        await run_in_threadpool(stack.close)
-
-    app = create_app(service)
-    app.router.lifespan_context = lifespan
-    # Requests make many objects and few cycles, and the collector's defaults suit the opposite.
-    gc.freeze()
-    gc.set_threshold(200_000)
-    return with_fast_appends(app)
-
-
-def _note_stop_signals(app: FastAPI) -> None:
-    """uvicorn waits for open responses before it tells the app, and an event stream never ends."""
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-
-    def stop(number: int, frame: FrameType | None) -> None:
-        app.state.is_stopping = True
-        if callable(handler := handlers[signal.Signals(number)]):
-            handler(number, frame)
-
-    for number in handlers:
-        signal.signal(number, stop)
 
 
 def with_fast_appends(app: FastAPI) -> ASGIApp:

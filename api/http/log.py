@@ -27,7 +27,6 @@ from medledger.schemas.catalogue import schema_named
 from medledger.schemas.governance import ACKNOWLEDGEMENT
 from medledger.service import disclosure, evidence, exporting, reading, witnessing
 from medledger.service.callers import Caller
-from medledger.service.health import health
 from medledger.standards.instants import require_instant
 from medledger.standards.roles import Permission
 
@@ -67,14 +66,7 @@ class Scope(Paged):
 @router.get("/checkpoint", response_class=Response)
 def checkpoint(ledger: Ledger) -> Response:
     """The newest signed checkpoint. No token is needed."""
-    with ledger.read() as store:
-        return Response(store.checkpoint, 200, {"Cache-Control": "no-cache"}, "text/plain")
-
-
-@router.get("/healthz")
-def healthz(ledger: Ledger) -> Response:
-    """`degraded` still answers 200: a dead authority is no reason to stop taking appends."""
-    return as_json(health(ledger))
+    return Response(ledger.checkpoint(), 200, {"Cache-Control": "no-cache"}, "text/plain")
 
 
 @router.get("/v1/schemas/{name}")

@@ -17,7 +17,9 @@ from medledger.schemas.refusals import InvalidError, RefusalError
 PROBLEM = "application/problem+json"
 FHIR_LINES = "application/fhir+ndjson"
 
-_HEADERS_BY_STATUS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+_HEADERS_BY_STATUS = {401: {"WWW-Authenticate": "Bearer"}} | {
+    status: {"Retry-After": "1"} for status in (429, 503)
+}
 
 
 def as_json(document: Any, status: int = 200) -> Response:

@@ -27,6 +27,8 @@ def upgrade() -> None:
     _create_hosts()
     _create_anchoring()
     _create_contacts()
+    if op.get_bind().dialect.name == "postgresql":
+        _create_rewriter()
 
 
 def _position(name: str) -> sa.Column[int]:
@@ -51,8 +53,14 @@ def _create_log() -> None:
     for name in _ERASABLE:
         op.create_table(name, _position("first_seq"), *_required(lines=_BYTES, erasures=sa.Integer))
     op.create_table("tree_nodes", _position("id"), *_required(hash=_BYTES))
-    op.create_table("head", _position("base"), *_required(checkpoint=_TEXT, rotations=_TEXT))
-    op.execute("INSERT INTO head VALUES (0, '', '[]')")
+    op.create_table(
+        "head",
+        _position("base"),
+        *_required(checkpoint=_TEXT, rotations=_TEXT),
+        *_optional(lost=_TEXT),
+        *_required(rebuilds=sa.Integer),
+    )
+    op.execute("INSERT INTO head VALUES (0, '', '[]', NULL, 0)")
 
 
 def _guard_sqlite() -> None:
@@ -71,25 +79,67 @@ def _guard_sqlite() -> None:
 
 
 def _guard_postgresql() -> None:
-    op.execute(
-        "CREATE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN"
-        " RAISE integrity_constraint_violation USING MESSAGE = 'the log is append-only'; END $$"
-    )
+    """Names carry their schema, or a temporary table could stand in for one."""
+    here = op.get_bind().scalar(sa.text("SELECT quote_ident(current_schema())"))
+    last = f"FROM {here}.entries ORDER BY first_seq DESC LIMIT 1"
+    end = f"coalesce((SELECT first_seq + count {last}), 0)"
+    allowed = {
+        "refuse_change": "FALSE",
+        # A chunk that began inside another would be read in its place.
+        "only_at_the_end": f"NEW.first_seq >= {end}",
+        "only_with_an_entry": f"(SELECT xmin = pg_current_xact_id()::xid {last})",
+        "only_forward": (
+            f"NEW.base = (SELECT max(base) FROM {here}.head)"
+            f" AND NEW.base + split_part(NEW.checkpoint, E'\\n', 2)::bigint = {end}"
+        ),
+        "only_as_successor": f"NEW.base = {end}",
+    }
+    for name, condition in allowed.items():
+        op.execute(
+            f"CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN"
+            f" IF {condition} THEN RETURN NEW; END IF;"
+            " RAISE integrity_constraint_violation USING MESSAGE = 'the log is append-only'; END $$"
+        )
+
+    def guard(table: str, name: str, actions: str, scope: str, function: str) -> None:
+        op.execute(
+            f"CREATE TRIGGER {table}_{name} BEFORE {actions} ON {table} {scope}"
+            f" EXECUTE FUNCTION {function}()"
+        )
+
     for table in _GUARDED:
         unless = f"FOR EACH ROW WHEN (NOT ({_ERASURE}))" if table in _ERASABLE else ""
-        for name, actions, scope in (
-            ("no_update", "UPDATE", unless),
-            ("no_delete", "DELETE OR TRUNCATE", ""),
-        ):
-            op.execute(
-                f"CREATE TRIGGER {table}_{name} BEFORE {actions} ON {table} {scope}"
-                " EXECUTE FUNCTION refuse_change()"
-            )
+        guard(table, "no_update", "UPDATE", unless, "refuse_change")
+        guard(table, "no_delete", "DELETE OR TRUNCATE", "", "refuse_change")
+    for table in "entries", *_ERASABLE:
+        guard(table, "no_insert", "INSERT", "FOR EACH ROW", "only_at_the_end")
         # Compressed already, so PostgreSQL need not try.
-        if table != "tree_nodes":
-            op.execute(f"ALTER TABLE {table} ALTER COLUMN lines SET STORAGE EXTERNAL")
-            # The planner would keep samples, which no erasure reaches.
-            op.execute(f"ALTER TABLE {table} ALTER COLUMN lines SET STATISTICS 0")
+        op.execute(f"ALTER TABLE {table} ALTER COLUMN lines SET STORAGE EXTERNAL")
+    for table in _ERASABLE:
+        op.execute(
+            f"CREATE CONSTRAINT TRIGGER {table}_no_silent_erasure AFTER UPDATE ON {table}"
+            " INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION only_with_an_entry()"
+        )
+    guard(
+        "head", "no_update", "UPDATE OF base, checkpoint, rotations", "FOR EACH ROW", "only_forward"
+    )
+    guard("head", "no_insert", "INSERT", "FOR EACH ROW", "only_as_successor")
+    guard("head", "no_delete", "DELETE OR TRUNCATE", "", "refuse_change")
+
+
+def _create_rewriter() -> None:
+    """What `VACUUM FULL` does, for a service whose role owns no table."""
+    here = op.get_bind().scalar(sa.text("SELECT quote_literal(current_schema())"))
+    op.execute(
+        f"""CREATE FUNCTION rewrite_table(wanted text) RETURNS void LANGUAGE plpgsql
+        SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+        DECLARE target regclass = quote_ident({here}) || '.' || quote_ident(wanted);
+        BEGIN EXECUTE 'CLUSTER ' || target || ' USING ' || (
+            SELECT quote_ident(relname) FROM pg_index JOIN pg_class ON oid = indexrelid
+            WHERE indrelid = target AND indisprimary
+        ); END $$"""
+    )
+    op.execute("REVOKE ALL ON FUNCTION rewrite_table FROM PUBLIC")
 
 
 def _create_access() -> None:
@@ -249,3 +299,5 @@ def _create_contacts() -> None:
         *_required(due=_BIG, failures=sa.Integer),
         *_optional(error=_BYTES),
     )
+    op.create_table("jobs", *_key(name=_TEXT), *_required(due=_BIG, state=_BYTES))
+    op.create_table("replicas", *_key(id=_TEXT), *_required(heard=_BIG, about=_BYTES))

@@ -1,79 +1,15 @@
 """Real server processes, on the real clock."""
 
-import itertools
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from random import Random
 
-import httpx
-import pytest
-
-from medledger.audit.held import Held
 from medledger.ledger.clock import Clock
 from medledger.ledger.proofs.receipt import check_receipt
-from medledger.projections import rebuild
 from medledger.service.authorities import choose
-from tests.support.ledgers import Ledger, a_submission
+from tests.support.ledgers import Ledger
+from tests.support.load import Hosts, assert_nothing_lost
 from tests.support.postgres import Cluster
 from tests.support.server import Server, wait_until
-
-
-@pytest.fixture
-def live(tmp_path, database):
-    with closing(Ledger.create(tmp_path / "data", Clock(), database=database)) as ledger:
-        yield ledger
-
-
-class Hosts:
-    """Clients that append without pause, and retry whatever was not acknowledged."""
-
-    def __init__(self, servers, token):
-        self.receipts, self._numbers, self._stop = {}, itertools.count(), threading.Event()
-        self._pool = ThreadPoolExecutor(len(servers))
-        self._running = [self._pool.submit(self._append, server, token) for server in servers]
-
-    def _append(self, server, token):
-        with server.client(token) as client:
-            while not self._stop.is_set():
-                key = str(next(self._numbers))
-                body, deadline = [a_submission()] * (1 + int(key) % 3), time.monotonic() + 90
-                while key not in self.receipts and time.monotonic() < deadline:
-                    try:
-                        answer = client.post(
-                            "/v1/decisions", json=body, headers={"Idempotency-Key": key}
-                        )
-                    except httpx.TransportError:
-                        answer = None
-                    if answer is None or answer.status_code == 503:
-                        time.sleep(0.05)
-                    else:
-                        self.receipts[key] = answer.raise_for_status().json()["receipt"]
-
-    def wait_for_more(self, count):
-        goal = len(self.receipts) + count
-        wait_until(lambda: len(self.receipts) >= goal or any(f.done() for f in self._running))
-
-    def close(self):
-        self._stop.set()
-        for running in self._running:
-            running.result()
-
-
-def assert_nothing_lost(ledger, hosts):
-    firsts = [e for e in ledger.events("decision.recorded") if "retry" in e.payload]
-    assert sorted(e.payload["retry"]["key"] for e in firsts) == sorted(hosts.receipts)
-    assert len(ledger.events("decision.recorded")) == sum(1 + int(k) % 3 for k in hosts.receipts)
-    signed = set()
-    with ledger.service.read() as store:
-        for receipt in hosts.receipts.values():
-            entry, _ = check_receipt(receipt, ledger.service.key)
-            assert store.entry(entry.seq) == entry
-            signed.add(receipt["proof"].split("\n\n", 1)[1])
-    ledger.anchor()
-    assert ledger.audit(since=[Held("kept", note) for note in signed])["verdict"] == "verified"
-    assert rebuild.check(ledger.service.database)["equal"]
 
 
 def test_kill_9_during_concurrent_appends_loses_nothing_acknowledged(live):

@@ -49,6 +49,15 @@ def queued_together(ledger, jobs):
             release.set()
 
 
+@contextmanager
+def unguarded(ledger):
+    """As a superuser, without the triggers that only PostgreSQL has."""
+    with ledger.service.database.write() as connection:
+        if connection.dialect.name == "postgresql":
+            connection.execute(text("SET LOCAL session_replication_role = replica"))
+        yield connection
+
+
 def test_the_migrations_make_the_tables_that_the_code_uses(ledger):
     with ledger.service.database.read() as connection:
         context = MigrationContext.configure(connection)
@@ -119,7 +128,7 @@ def test_history_cannot_be_updated_deleted_or_replaced(ledger, table):
 
 def test_one_payload_can_be_erased_and_every_proof_still_holds(ledger):
     seq = ledger.decide(5)["seq"] + 2
-    with ledger.service.database.write() as connection:
+    with unguarded(ledger) as connection:
         store = Store(connection)
         before = store.lines(tables.payloads, range(store.size))
         store.erase(tables.payloads, range(seq, seq + 1))
@@ -255,7 +264,7 @@ def test_a_full_queue_answers_503_with_retry_after(lite):
 def test_nothing_is_signed_on_top_of_a_head_that_the_key_did_not_sign(ledger):
     ledger.decide(3)
     forged = ledger.checkpoint.replace(f"\n{ledger.size}\n", f"\n{ledger.size - 1}\n")
-    with ledger.service.database.write() as connection:
+    with unguarded(ledger) as connection:
         connection.execute(tables.head.update().values(checkpoint=forged))
     with pytest.raises(HaltedError):
         ledger.do(lambda _: Recorded(0))

@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import itertools
+import shutil
 from functools import partial
 from random import Random
 
@@ -64,8 +65,20 @@ class Ledger:
     def create(cls, path, clock=None, **plan):
         return cls(create(Folder(path), Plan(**plan), clock or SimulatedClock(START)))
 
+    @classmethod
+    def open(cls, path, clock=None):
+        return cls(Service.open(Folder(path), clock))
+
     def another_process(self):
         return Ledger(Service.open(self.folder, self.clock))
+
+    def copy_folder(self, name):
+        """What another machine needs to serve a ledger on PostgreSQL."""
+        own = shutil.ignore_patterns("*.json", "*.lock")
+        return shutil.copytree(self.folder.path, self.folder.path.with_name(name), ignore=own)
+
+    def another_machine(self, name):
+        return Ledger.open(self.copy_folder(name), self.clock)
 
     def restart(self):
         self.close()

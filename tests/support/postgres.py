@@ -6,9 +6,10 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
-from tests.support.needs import need_program
+from tests.support.needs import ROOT, need_program
 
 
 def free_port():
@@ -21,20 +22,46 @@ def program(name):
     return need_program(name, *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))
 
 
+def private_folder():
+    """A folder, and the user to run PostgreSQL as, since it refuses to run as root."""
+    folder = Path(tempfile.mkdtemp(prefix="medledger-postgres-"))
+    user = "postgres" if os.geteuid() == 0 else None
+    if user:
+        shutil.chown(folder, user)
+    return folder, user
+
+
+def make_roles(url):
+    """As the runbook has it. Both passwords are `secret`."""
+    passwords = {"OWNER_PASSWORD": "secret", "SERVICE_PASSWORD": "secret"}
+    load = [program("psql"), "-qv", "ON_ERROR_STOP=1", "-f", ROOT / "deploy/roles.sql", url]
+    subprocess.run(load, env=os.environ | passwords, check=True, capture_output=True)
+
+
+def as_role(role, *ports):
+    servers = ",".join(f"127.0.0.1:{port}" for port in ports)
+    return f"postgresql://{role}:secret@{servers}/medledger"
+
+
 class Cluster:
+    def __init__(self, standby_of=None):
+        self._primary = standby_of
+
     def __enter__(self):
         initdb = program("initdb")
         self.port, self._names = free_port(), itertools.count()
-        self._folder = Path(tempfile.mkdtemp(prefix="medledger-postgres-"))
-        self._user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
-        if self._user:
-            shutil.chown(self._folder, self._user)
-        self._run(initdb, "-D", "db", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync")
+        self._folder, self._user = private_folder()
+        if self._primary:
+            copy = ["-d", self._primary.url(), "-RN", "-c", "fast"]
+            self._run(program("pg_basebackup"), "-D", "db", *copy)
+        else:
+            self._run(initdb, "-D", "db", "-U", "postgres", "-A", "trust", "-E", "UTF8", "-N")
         self.control("start")
         return self
 
     def __exit__(self, *_):
-        self.control("stop")
+        if (self._folder / "db/postmaster.pid").exists():
+            self.control("stop")
         shutil.rmtree(self._folder)
 
     def control(self, action):
@@ -50,7 +77,14 @@ class Cluster:
         import psycopg
 
         with psycopg.connect(self.url(name), autocommit=True) as connection:
-            connection.execute(statement)
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else None
+
+    def set(self, name, value):
+        self.execute(f"ALTER SYSTEM SET {name} = '{value}'")
+        self.execute("SELECT pg_reload_conf()")
+        while self.execute(f"SHOW {name}") != [(value,)]:
+            time.sleep(0.02)
 
     def new_database(self):
         name = f"ledger{next(self._names)}"

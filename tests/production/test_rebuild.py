@@ -1,0 +1,94 @@
+"""Mending the projections of a ledger that serves, and exporting without them."""
+
+from contextlib import closing
+
+import pytest
+
+from medledger.projections import rebuild, totals
+from medledger.projections.tables import PROJECTIONS
+from tests.support.ledgers import a_record, a_submission
+from tests.support.load import Hosts, assert_nothing_lost
+from tests.support.server import Server
+
+
+def doctor(ledger, *statements):
+    with ledger.service.database.write() as connection:
+        for statement in statements:
+            connection.exec_driver_sql(statement)
+
+
+def meanwhile(monkeypatch, name, *acts):
+    """One act after each of the rebuild's calls of a function. It must not hold the write lock."""
+    own, due = getattr(rebuild, name), list(acts)
+
+    def interrupted(*arguments):
+        own(*arguments)
+        if due:
+            due.pop(0)()
+
+    monkeypatch.setattr(rebuild, name, interrupted)
+    return due
+
+
+def test_a_rebuild_mends_a_ledger_that_serves_under_load(live):
+    host, admin = live.token("host"), live.token("admin")
+    with Server(live.folder.path) as server, closing(Hosts([server] * 3, host)) as hosts:
+        hosts.wait_for_more(100)
+        doctor(live, "DELETE FROM decision_kinds", "UPDATE decisions SET ts = 1 WHERE seq < 50")
+        answer = server.client(admin).post("/v1/jobs/rebuild", json={}).json()
+        assert {"decisions", "decision_kinds"} <= set(answer["mended"])
+        hosts.wait_for_more(50)
+    assert_nothing_lost(live, hosts)
+
+
+def test_appends_go_on_between_its_steps_and_across_blocks(ledger, monkeypatch):
+    monkeypatch.setattr(totals, "BLOCK_SIZE", 64)
+    monkeypatch.setattr(rebuild, "_ROWS_PER_PAGE", 7)
+    monkeypatch.setattr(rebuild, "_LEFT_FOR_THE_LOCK", 30)
+    ledger.decide(body := a_submission(), "first")
+    for _ in range(30):
+        ledger.decide(5)
+    doctor(
+        ledger,
+        "DELETE FROM retries",
+        "DELETE FROM decisions WHERE seq BETWEEN 100 AND 140",
+        "INSERT INTO decisions VALUES (-5, 1, 1, 1)",
+        "UPDATE decision_totals SET latest = 0",
+    )
+    early = meanwhile(monkeypatch, "project_all", lambda: ledger.decide(100))
+    late = meanwhile(
+        monkeypatch, "project_from", lambda: ledger.decide(20), lambda: ledger.decide(70)
+    )
+    answer = rebuild.rebuild(ledger.service.database)
+    assert (early, late, answer["entries"]) == ([], [], ledger.size)
+    assert rebuild.check(ledger.service.database)["equal"]
+    assert not ledger.decide(body, "first")["new"]
+    assert rebuild.rebuild(ledger.service.database)["mended"] == []
+
+
+def test_an_erasure_during_a_rebuild_is_not_undone_by_it(lite, monkeypatch):
+    seqs = lite.decide(a_submission(policy="MARKER"))["seq"], lite.evaluate(a_record())["seq"]
+    monkeypatch.setattr(
+        lite.service.database, "purge", lambda _: True
+    )  # it would wait for the read
+    meanwhile(monkeypatch, "project_all", lambda: lite.erase("payload", *seqs))
+    assert rebuild.rebuild(lite.service.database)["mended"] == []
+    assert rebuild.check(lite.service.database)["equal"]
+
+
+@pytest.mark.parametrize("verb", ["DROP TABLE", "DELETE FROM"])
+def test_export_works_with_every_projection_destroyed_and_nothing_is_appended(live, cli, verb):
+    live.decide(5)
+    live.anchor()
+    here, size = ["--data", live.folder.path], live.size
+    doctor(live, *(f"{verb} {name}" for name in PROJECTIONS.tables))
+    cli("export", "out", *here)
+    cli("verify", "out", "--key", live.folder.verifier_key, "--tsa-root", live.folder.builtin_root)
+    assert (
+        "medledger rebuild" in cli("token", "create", "ward", "--role", "host", *here, status=1).err
+    )
+    assert live.size == size
+    cli("backup", "saved", *here)
+    cli("rebuild", *here)
+    assert live.decide()["new"]
+    cli("rebuild", "--check", *here)
