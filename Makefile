@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .uv/bin/uv
 BIN := .venv/bin
 
-.PHONY: install demo demo-results run test lint wheel-check bench bench-console
+.PHONY: install demo demo-results run test test-production lint wheel-check bench bench-console bench-replicas soak
 
 install: .venv/.installed
 
@@ -25,7 +25,10 @@ run: install
 	$(BIN)/medledger serve $(ARGS)
 
 test: install
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 2 --ignore tests/production $(ARGS)
+
+test-production: install
+	$(BIN)/pytest -n 2 --dist worksteal tests/production $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -41,3 +44,9 @@ bench-console: install
 
 bench: install
 	$(BIN)/python -m benchmarks.run $(ARGS)
+
+bench-replicas: install
+	$(BIN)/python -m benchmarks.replicas $(ARGS)
+
+soak: install
+	$(BIN)/python -m benchmarks.soak $(ARGS)

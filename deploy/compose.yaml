@@ -39,13 +39,12 @@ services:
     command:
       - test -f "$$MEDLEDGER_DATA/medledger.toml" || medledger init; medledger migrate
 
-  ledger:
+  one: &replica
     <<: *ledger
     restart: unless-stopped
     depends_on:
       setup: {condition: service_completed_successfully}
-    deploy: {replicas: 3}
-    ports: ["8441-8443:8000"]
+    ports: ["8441:8000"]
     stop_grace_period: 60s
     environment:
       MEDLEDGER_SERVER__TLS_CERT: /tls/cert.pem
@@ -57,6 +56,8 @@ services:
         - python
         - -c
         - import httpx; httpx.get("https://127.0.0.1:8000/readyz", verify=False).raise_for_status()
+  two: {<<: *replica, ports: ["8442:8000"]}
+  three: {<<: *replica, ports: ["8443:8000"]}
 
 volumes:
   ledger:

@@ -112,7 +112,8 @@ class Database:
             fault = getattr(error, "orig", error)
             cause = str(fault).partition("\n")[0]
             if self._backend.is_damage(fault):
-                raise DamagedError(f"the database is damaged: {cause}") from error
+                cure = "If that is a projection, run `medledger rebuild`"
+                raise DamagedError(f"the database is damaged: {cause}. {cure}") from error
             if advice := self._backend.advice_on(fault):
                 raise UnavailableError(f"the database failed: {cause}. {advice}") from error
             if isinstance(fault, driver.OperationalError | driver.InterfaceError):

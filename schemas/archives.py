@@ -18,6 +18,7 @@ MAX_ARCHIVE_BYTES = 64 << 20
 MAX_UNPACKED_BYTES = 256 << 20
 MAX_FILES = 50_000
 
+_TOO_MUCH = f"the files may hold {MAX_UNPACKED_BYTES >> 20} MiB at most"
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 _LONGEST_PATH = 1000
 _ZIP, _GZIP = b"PK", b"\x1f\x8b"
@@ -83,7 +84,7 @@ def _is_plain(path: str) -> bool:
 def _pieces(file: IO[bytes] | gzip.GzipFile, most: int) -> Iterator[bytes]:
     while piece := file.read(1 << 20):
         if (most := most - len(piece)) < 0:
-            raise TooLargeError(f"the files may hold {MAX_UNPACKED_BYTES >> 20} MiB at most")
+            raise TooLargeError(_TOO_MUCH)
         yield piece
 
 
@@ -91,6 +92,8 @@ def _zipped(data: bytes) -> Iterator[tuple[str, IO[bytes] | None]]:
     if data.count(_ZIP_MEMBER) > 2 * MAX_FILES:  # before their list takes up memory; folders too
         raise TooLargeError(f"there may be {MAX_FILES:,} files at most")
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise TooLargeError(_TOO_MUCH)
         for member in archive.infolist():
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise MalformedError("the zip is compressed with another method than deflate")

@@ -30,7 +30,7 @@ class Lines(logging.Formatter):
         more = {k: v for k, v in vars(record).items() if k not in _STANDARD and v is not None}
         if record.exc_info and (error := record.exc_info[1]):
             frames = traceback.extract_tb(error.__traceback__)
-            more["error"] = type(error).__name__
+            more["error"] = type(error.__cause__ or error).__name__
             more["frames"] = [f"{one.filename}:{one.lineno} {one.name}" for one in frames]
         if sys.stderr.isatty():
             return printable(" ".join([message, *(f"{k}={v}" for k, v in more.items())]))

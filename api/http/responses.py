@@ -1,5 +1,6 @@
 """Answers: JSON, and RFC 9457 problem documents for everything that goes wrong."""
 
+import traceback
 from collections.abc import Iterable, Iterator
 from http import HTTPStatus
 from itertools import islice
@@ -49,6 +50,8 @@ def status_of(recorded: Document) -> int:
 
 def as_problem(error: Exception) -> Response:
     problem = problem_of(error)
+    # Its frames hold all that was sent, in a cycle that the collector may not visit for long.
+    traceback.clear_frames(error.__traceback__)
     headers = error.headers if isinstance(error, HTTPException) else None
     body, status = orjson.dumps({"type": "about:blank", **problem}), problem["status"]
     return Response(body, status, headers or _HEADERS_BY_STATUS.get(status), PROBLEM)

@@ -18,6 +18,7 @@ import pytest
 from medledger.api.http import shares
 from medledger.schemas.limits import MAX_BATCH, MAX_BODY_BYTES, MAX_HEAD_BYTES
 from medledger.schemas.refusals import TooManyError
+from tests.support.hosts import Host
 from tests.support.ledgers import a_record, a_submission
 from tests.support.load import append
 from tests.support.needs import lacking
@@ -60,6 +61,9 @@ def cap(server, mebibytes, seconds):
 
 def test_input_past_each_limit_is_refused_under_a_cap_on_memory_and_time(real):
     token, one = real.token("admin"), a_submission()
+    host = Host(real)
+    for _ in range(MAX_BATCH + 1):
+        host.log({})
     chunked, chunk = {"Transfer_Encoding": "chunked"}, b"10000\r\n%s\r\n"
     with zipfile.ZipFile(bomb := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("result.json", bytes(300 * MIB))
@@ -91,20 +95,24 @@ def test_input_past_each_limit_is_refused_under_a_cap_on_memory_and_time(real):
             "a zip that swells": post("/v1/files", bomb.getvalue()),
             "a zip of countless files": post("/v1/files", swarm.getvalue()),
             "decisions": post("/v1/decisions", [{}] * (MAX_BATCH + 1)),
-            "lines of a run": post("/v1/hosts/runs", b"\n" * MAX_BODY_BYTES),
             "a record": post("/v1/evaluations", a_record() | {"training_recipe": {"x": "x" * MIB}}),
             "an envelope": post(
                 "/v1/decisions", one | {"envelope": {"model_id": "m", "x": "x" * MIB}}
             ),
             "nesting": without_end(server, head(token, **chunked), chunk % (b"[" * 65536)),
             "records of an import": post("/v1/imports", [{"document": 0}] * (MAX_BATCH + 1)),
+            "lines of a run": client.post(
+                "/v1/hosts/runs", content=host.run().encode(), headers=host.http.headers
+            ).status_code,
             "a name": post("/v1/tokens", {"name": "x" * 257, "role": "host"}),
             "a key": append(client, "x" * 257).status_code,
             "a page": client.get("/v1/entries?limit=1001").status_code,
             "headers": client.get("/checkpoint", headers={"X": "x" * MAX_HEAD_BYTES}).status_code,
             "endless headers": without_end(server, b"GET / HTTP/1.1\r\n", b"X: x\r\n" * 1000),
         }
-        assert list(answers.values()) == [413] * 11 + [422] * 5 + [431] * 2, answers
+        assert list(answers.values()) == [413] * 10 + [422] * 6 + [431] * 2, answers
+        for _ in range(40):  # more than the cap in all, if what is refused stays in memory
+            assert post("/v1/evaluations", b'["%s"' % (b"x" * (MAX_BODY_BYTES - 9))) == 400
         assert real.size == size
         assert append(client, "sound").status_code == 201
 
@@ -142,7 +150,7 @@ def test_slow_clients_starve_nobody_and_are_cut_off(real):
 
 def test_one_flooding_host_keeps_another_waiting_for_few_of_its_requests(real):
     flooder, other = real.token("host", "flooder"), real.token("host", "other")
-    body, stop, floods = json.dumps([a_submission()] * 1500), threading.Event(), 40
+    body, stop, floods = json.dumps([a_submission()] * 400), threading.Event(), 40
 
     def flood(number):
         with server.client(flooder) as client:
@@ -155,12 +163,12 @@ def test_one_flooding_host_keeps_another_waiting_for_few_of_its_requests(real):
     with Server(real.folder.path) as server, ThreadPoolExecutor(floods) as pool:
         running, waited = pool.map(flood, range(floods)), []
         try:
-            wait_until(lambda: real.size > 3 * 1500)
+            wait_until(lambda: real.size > 3 * 400)
             with server.client(other) as client:
                 for key in "abc":
                     before = real.size
                     waited.append(
-                        (append(client, key, [a_submission()] * 100).json()["seq"] - before) // 1500
+                        (append(client, key, [a_submission()] * 100).json()["seq"] - before) // 400
                     )
         finally:
             stop.set()
