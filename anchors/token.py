@@ -7,7 +7,8 @@ other rules of sections 2.3 and 2.4.2 are checked here, because it leaves them t
 import asyncio
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeAlias
@@ -148,7 +149,7 @@ def _validate(
     moment = info["gen_time"].native
     context = ValidationContext(list(roots), moment=moment, allow_fetching=False)
     try:
-        found = asyncio.run(validate_tst_signed_data(signed, context, lambda _: digest))
+        found = _result_of(validate_tst_signed_data(signed, context, lambda _: digest))
     except SignatureValidationError as error:
         if error.ades_subindication == AdESIndeterminate.NO_SIGNING_CERTIFICATE_FOUND:
             raise UntrustedTokenError(f"its signer is unknown: {error.failure_message}") from None
@@ -160,6 +161,22 @@ def _validate(
         signer = _short_name(status.signing_cert.subject)
         raise UntrustedTokenError(f"no given root vouches for {signer} as an authority then")
     return status.validation_path
+
+
+def _result_of(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """A thread runs one event loop at most, and the caller's may be running one already."""
+    if not _is_in_a_loop():
+        return asyncio.run(coroutine)
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, coroutine).result()
+
+
+def _is_in_a_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
 def _check_signer(signed: Any, signer: Certificate, info: Any) -> None:

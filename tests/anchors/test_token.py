@@ -1,3 +1,4 @@
+import asyncio
 import json
 from hashlib import sha256
 from random import Random
@@ -71,3 +72,15 @@ def test_a_mangled_reply_is_refused_cleanly_or_says_just_the_same(lite):
         except TokenError:
             refused += 1
     assert refused > 0.95 * len(reply)
+
+
+def test_an_audit_inside_a_running_event_loop_judges_anchors_as_it_does_outside(lite, tsa):
+    lite.anchor()
+    bundle = lite.export()
+
+    async def audit(**trust):
+        return lite.audit(bundle, **trust)
+
+    assert asyncio.run(audit()) == lite.audit(bundle)
+    assert asyncio.run(audit())["verdict"] == "verified"
+    assert asyncio.run(audit(roots=read_roots(tsa.root)))["verdict"] == "could not establish"
