@@ -19,7 +19,7 @@ from medledger.ledger.proofs.tree import HASH_SIZE
 from medledger.schemas.refusals import InvalidError
 from medledger.schemas.shapes import MAX_NAME_LENGTH
 
-KEY_NAME = re.compile(r"[^\s+\x00-\x1f]+")
+KEY_NAME = re.compile(r"[^\s+\x00-\x1f\ud800-\udfff]+")
 
 ED25519 = b"\x01"
 COSIGNER = b"\x04"
