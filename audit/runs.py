@@ -12,7 +12,7 @@ from medledger.audit.trust import Trust
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import RefusalError
 from medledger.standards.findings import compare_findings
-from medledger.standards.hostlog import NO_HASH, covering, parse_statement
+from medledger.standards.hostlog import NO_HASH, covering, may_conflict, parse_statement
 from medledger.standards.line_findings import UNCHAINED, follows
 from medledger.standards.passport import is_signed_by
 
@@ -111,7 +111,7 @@ class Runs:
         keys = self._roster.host_keys(actor)
         if not all(_is_signed(fork[side], keys) for side in ("held", "offered")):
             self._report.fail(4, "the host did not sign both sides of this fork", only(seq))
-        elif not _may_conflict(fork):
+        elif not may_conflict(fork):
             self._report.fail(4, "the two sides of this fork do not conflict", only(seq))
 
 
@@ -126,25 +126,6 @@ def join(chains: dict[str, ChainEnd], joints: Iterable[Joint], report: Report) -
         elif before.head and (before.head != end.head) != is_unchained:
             due, said = ([], [UNCHAINED]) if is_unchained else ([UNCHAINED], [])
             report.fail(5, str(compare_findings(due, said)), only(seq + 1))
-
-
-def _may_conflict(fork: Document) -> bool:
-    """The offered lines are not on the log, so statements can only rule a fork out."""
-    texts, at = (
-        [fork[side]["statement"].encode() for side in ("held", "offered")],
-        fork["diverges_at"],
-    )
-    try:
-        held, offered = map(parse_statement, texts)
-    except RefusalError:
-        return False
-    return bool(
-        held["chain"] == offered["chain"]
-        and held["head"] != offered["head"]
-        and offered["previous_run"] != sha256(texts[0]).hexdigest()
-        and held["first"] <= at <= held["first"] + held["count"]
-        and offered["first"] <= at < offered["first"] + offered["count"]
-    )
 
 
 def _is_signed(signed: Document, keys: Sequence[str]) -> bool:

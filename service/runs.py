@@ -14,7 +14,7 @@ from medledger.service.lines import Lines
 from medledger.service.review import Memory, Reviewed, findings_in
 from medledger.service.writer import Recorded, Writer
 from medledger.standards.findings import finding
-from medledger.standards.hostlog import NO_HASH, SignedRun, entry_hash_of
+from medledger.standards.hostlog import NO_HASH, SignedRun, entry_hash_of, may_conflict
 
 
 class Shipment:
@@ -91,6 +91,10 @@ class Shipment:
             "diverges_at": at,
             "findings": [finding("host_forked", f"chain {chain} has two histories from line {at}")],
         }
+        # No true chain gives such a statement, and an audit would blame the ledger for the fork.
+        if not may_conflict(fork):
+            reason = f"it claims to agree with the recorded chain, from which its line {at} differs"
+            raise InvalidError(reason, field="statement")
         return Recorded(writer.record("host.forked", fork), True, 1, answer)
 
 

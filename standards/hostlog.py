@@ -159,3 +159,26 @@ def covering(hashes: Sequence[bytes]) -> Document:
     """All hashes are signed, or erasing a line would cut loose those before it."""
     all_hashes = sha256(b"".join(hashes)).hexdigest()
     return {"count": len(hashes), "lines_sha256": all_hashes, "head": hashes[-1].hex()}
+
+
+def may_conflict(fork: Document) -> bool:
+    """The offered lines are not on the log, so statements can only rule a fork out."""
+    texts, at = (
+        [fork[side]["statement"].encode() for side in ("held", "offered")],
+        fork["diverges_at"],
+    )
+    try:
+        held, offered = map(parse_statement, texts)
+    except RefusalError:
+        return False
+    held_end, offered_end = (one["first"] + one["count"] for one in (held, offered))
+    ends_alike = (held["head"], held_end) == (offered["head"], offered_end)
+    # A host that is behind names the chain's last run from inside it, and may well differ there.
+    link = offered["previous_run"], offered["first"]
+    continues = link == (sha256(texts[0]).hexdigest(), held_end)
+    return bool(
+        held["chain"] == offered["chain"]
+        and not (ends_alike or continues)
+        and held["first"] <= at <= held_end
+        and offered["first"] <= at < offered_end
+    )
