@@ -18,6 +18,8 @@ from medledger.standards.policy.conditions import leaf_test, leaves, parse_durat
 _LABEL = Schema("Label", LABEL)
 # So that the policy fits in an entry, and each of its decisions in a line.
 _MAX_POLICY_BYTES = 1_000_000
+# Of two conditions. Two wide rules would otherwise take the product of their widths.
+_MOST_COMPARISONS = 250_000
 _BECAUSE = Schema("Because", TEXT | {"maxLength": 4000})
 _SIGNATURE = "runtime.signature_valid"
 _LOOKS_DATED = re.compile(
@@ -76,36 +78,39 @@ def _warnings(rules: list[Document]) -> Iterator[Finding]:
     every_leaf = [leaf for rule in rules for leaf in leaves(rule["when"])]
     checked = {leaf["path"] for leaf in every_leaf if leaf["op"] == "exists"}
     for rule in rules:
-        for leaf in leaves(rule["when"]):
-            yield from _leaf_warnings(rule, leaf, checked)
+        holds_back = rule["then"] not in ("allow", "log_only")
+        for leaf, holds_back_if_true in _signed_leaves(rule["when"], holds_back):
+            yield from _leaf_warnings(rule, leaf, checked, holds_back_if_true)
         if _SIGNATURE not in checked and _lets_null_through(rule):
             advice = f"also test {_SIGNATURE} with `exists`, or use `not_in [true]`"
             detail = f"rule {rule['id']} lets an unknown signature through: {advice}"
             yield finding("null_signature_passes", detail)
 
 
-def _leaf_warnings(rule: Document, leaf: Document, checked: set[str]) -> Iterator[Finding]:
+def _leaf_warnings(
+    rule: Document, leaf: Document, checked: set[str], holds_back_if_true: bool
+) -> Iterator[Finding]:
     path, op = leaf["path"], leaf["op"]
     sides = [side for side in (path, leaf.get("ref"), leaf.get("value")) if isinstance(side, str)]
     if op in ORDERINGS and "as" not in leaf and any(map(_LOOKS_DATED.search, sides)):
         detail = f'rule {rule["id"]} compares {path} as text: add "as": "timestamp"'
         yield finding("date_without_as", detail)
     # A leaf that cannot read its path is false, which is safe only where false holds a model back.
-    if op in (*ORDERINGS, *AGES, "within_envelope") and _holds_back_if_true(rule, leaf):
+    if op in (*ORDERINGS, *AGES, "within_envelope") and holds_back_if_true:
         needed = [leaf["ref"], path] if op == "within_envelope" else _paths(leaf)
         if absent := [p for p in needed if p not in checked and not p.startswith("runtime.")]:
             detail = f"rule {rule['id']} does not fire if {absent[0]} is missing: add an `exists`"
             yield finding("fails_open", detail)
 
 
-def _holds_back_if_true(rule: Document, leaf: Document) -> bool:
-    def negated(condition: Document) -> bool:
-        if "not" in condition:
-            return not negated(condition["not"])
-        parts = condition.get("all") or condition.get("any") or ()
-        return any(negated(part) for part in parts if any(one is leaf for one in leaves(part)))
-
-    return negated(rule["when"]) == (rule["then"] in ("allow", "log_only"))
+def _signed_leaves(condition: Document, sign: bool) -> Iterator[tuple[Document, bool]]:
+    """Each leaf, with `sign` turned once for each `not` above it."""
+    if "op" in condition:
+        yield condition, sign
+    elif "not" in condition:
+        yield from _signed_leaves(condition["not"], not sign)
+    for part in condition.get("all") or condition.get("any") or ():
+        yield from _signed_leaves(part, sign)
 
 
 def _lets_null_through(rule: Document) -> bool:
@@ -123,28 +128,38 @@ def _lets_null_through(rule: Document) -> bool:
 
 
 def _unreachable(rules: list[Document]) -> Iterator[Finding]:
+    steps = iter(range(_MOST_COMPARISONS))
     for at, rule in enumerate(rules):
-        if _implies(rule["when"], {"any": []}):
+        if _implies(rule["when"], {"any": []}, steps):
             yield finding("unreachable_rule", f"rule {rule['id']} can never match")
-        # Looking only so far back keeps a very long policy quick to check.
+        # Looking only so far back spreads the comparisons over a very long policy.
         for earlier in rules[max(0, at - 200) : at]:
-            if _implies(rule["when"], earlier["when"]):
+            if _implies(rule["when"], earlier["when"], steps):
                 detail = f"rule {rule['id']} can never fire: {earlier['id']} matches first"
                 yield finding("unreachable_rule", detail)
                 break
 
 
-def _implies(this: Document, that: Document) -> bool:
-    """Whether `that` holds whenever `this` does, as far as their forms show."""
+def _implies(this: Document, that: Document, steps: Iterator[int]) -> bool:
+    """Whether `that` holds whenever `this` does, as far as their forms show within `steps`."""
+    if next(steps, None) is None:
+        return False
     if "any" in this:
-        return all(_implies(part, that) for part in this["any"])
+        return all(_implies(part, that, steps) for part in this["any"])
     if "all" in that:
-        return all(_implies(this, part) for part in that["all"])
-    if "all" in this and any(_implies(part, that) for part in this["all"] if "op" in part):
+        return all(_implies(this, part, steps) for part in that["all"])
+    if any(_implies(part, that, steps) for part in _plain_parts(this, steps)):
         return True
     if "any" in that:
-        return any(_implies(this, part) for part in that["any"])
-    return canonical_json(this) == canonical_json(that) or _is_tighter(this, that)
+        return any(_implies(this, part, steps) for part in that["any"])
+    # Python's own comparison is quick whatever their size, but holds that true is 1.
+    is_same = this == that and canonical_json(this) == canonical_json(that)
+    return is_same or _is_tighter(this, that)
+
+
+def _plain_parts(condition: Document, steps: Iterator[int]) -> Iterator[Document]:
+    """The leaves directly under an `all`. To pass over another part takes a step too."""
+    return (part for part, _ in zip(condition.get("all", ()), steps, strict=False) if "op" in part)
 
 
 def _is_tighter(this: Document, that: Document) -> bool:
