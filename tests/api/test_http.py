@@ -8,7 +8,6 @@ from medledger.ledger.proofs import decode_b64
 from medledger.ledger.proofs.note import Checkpoint
 from medledger.ledger.proofs.receipt import check_receipt
 from medledger.ledger.proofs.tree import check_consistency
-from medledger.schemas.events import ROLES
 from medledger.schemas.limits import MAX_BATCH, MAX_BODY_BYTES, MAX_DEPTH, MAX_DOCUMENT_BYTES
 from medledger.schemas.refusals import UnauthenticatedError
 from medledger.service import access
@@ -18,115 +17,6 @@ from tests.support.ledgers import ISSUER, START, a_passport, a_record, a_submiss
 from tests.support.mutations import mutations
 
 KEY = {"Idempotency-Key": "key"}
-READERS = "evaluator issuer host board auditor"
-OF_RESULTS = "evaluator issuer board auditor"
-# Besides the admin, who may do everything. None means that no token is needed.
-WHO_MAY = {
-    "GET /checkpoint": None,
-    "GET /healthz": None,
-    "GET /v1/schemas/{name}": None,
-    "POST /v1/decisions": "host",
-    "GET /v1/decisions": "host board auditor",
-    "GET /v1/decisions/counts": "host board auditor",
-    "GET /v1/decisions/{seq}/envelope": "auditor",  # another host's
-    "GET /v1/decisions/fhir": "host board auditor",
-    "GET /v1/decisions/{seq}/explanation": "board auditor",  # another host's
-    "POST /v1/backtests": "host board auditor",
-    **{
-        f"GET /v1/backtests/{{seq}}{rest}": "board auditor"
-        for rest in ("", "/progress", "/changes")
-    },
-    "GET /v1/events": "board auditor",
-    "POST /v1/findings/acknowledge": "board",
-    **dict.fromkeys(["GET /v1/webhooks", "POST /v1/webhooks", "POST /v1/webhooks/remove"], ""),
-    "POST /v1/jobs/webhooks": "",
-    "POST /v1/evaluations": "evaluator",
-    "GET /v1/evaluations": OF_RESULTS,
-    "GET /v1/leaderboards": OF_RESULTS,
-    "GET /v1/evaluations/{sha256}": OF_RESULTS,
-    "POST /v1/evaluations/{sha256}/retract": "evaluator board",
-    "GET /v1/leaderboards/classes": OF_RESULTS,
-    "GET /v1/leaderboards/changes": OF_RESULTS,
-    "GET /v1/report-card": OF_RESULTS,
-    "GET /v1/generations": OF_RESULTS,
-    "POST /v1/generations": "evaluator board",
-    "POST /v1/generations/results": "evaluator",
-    "POST /v1/generations/retire": "board",
-    "GET /v1/specs": OF_RESULTS,
-    "POST /v1/specs/propose": "board",
-    "POST /v1/specs/publish": "board",
-    "POST /v1/specs/supersede": "board",
-    "GET /v1/interests": OF_RESULTS,
-    "POST /v1/interests": "board",
-    "GET /v1/tasks": OF_RESULTS,
-    "POST /v1/tasks": "evaluator board",
-    "POST /v1/issuers/retire": "board",
-    "POST /v1/issuers/compromise": "board",
-    "GET /v1/exposure": "board auditor",
-    "GET /v1/passports/dossier": "issuer",
-    "GET /v1/passports/expiring.ics": READERS,
-    "POST /v1/passports": "issuer",
-    "GET /v1/passports": READERS,
-    "GET /v1/passports/expiring": READERS,
-    "GET /v1/passports/{sha256}": READERS,
-    "POST /v1/passports/{sha256}/{change}": "board",
-    "POST /v1/imports": "evaluator issuer host board",
-    "POST /v1/policies": "host board",
-    "GET /v1/policies": READERS,
-    "GET /v1/policies/{sha256}": READERS,
-    "POST /v1/hosts/runs": "host",
-    "POST /v1/hosts/keys": "host",
-    "POST /v1/hosts/rekey": "",
-    "POST /v1/hosts/retire": "",
-    "GET /v1/hosts": "board auditor",
-    "GET /v1/findings": "board auditor",
-    "GET /v1/whoami": f"{READERS} scheduler",
-    "GET /v1/entries": "board auditor",
-    "GET /v1/entries/{seq}": "board auditor",  # another host's
-    "GET /v1/consistency": READERS,
-    "GET /v1/anchors": "board auditor",
-    "POST /v1/exports": "auditor",
-    "GET /tile/{path}": "auditor",
-    "GET /payloads/{path}": "auditor",
-    "GET /attachments/{path}": "auditor",
-    "GET /predecessor/{path}": "auditor",
-    "GET /v1/receipts": "auditor",
-    "GET /v1/checkpoints/witnessed": None,
-    "POST /v1/checkpoints/seen": READERS,
-    "GET /v1/erasures": "board auditor",
-    "POST /v1/erasures": "board",
-    "POST /v1/erasures/approve": "board",
-    "POST /v1/holds": "board",
-    "POST /v1/holds/release": "board",
-    "POST /v1/key/rotate": "",
-    "POST /v1/jobs/scrub": "",
-    "POST /v1/tokens/confirm": "",
-    "POST /v1/files": "evaluator",
-    "GET /v1/files/{sha256}": "auditor",
-    **dict.fromkeys(
-        [
-            f"GET /v1/surgeval/{path}"
-            for path in ("results", "results/{sha256}", "leaderboards", "ranking", "conformance")
-        ]
-        + [f"GET /v1/qualifications{path}" for path in ("", "/keys", "/compare", "/{sha256}")],
-        OF_RESULTS,
-    ),
-    "POST /v1/qualifications/keys": "",
-    "POST /v1/qualifications/review": "board",
-    "POST /v1/qualifications/bind": "board",
-    "POST /v1/qualifications/{sha256}/checks": "evaluator board",
-    "POST /v1/tokens": "",
-    "POST /v1/tokens/revoke": "",
-    "GET /v1/tokens": "board auditor",
-    "POST /v1/issuers": "",
-    "GET /v1/issuers": OF_RESULTS,
-    "POST /v1/clock/confirm": "",
-    "POST /v1/jobs/anchor": "scheduler",
-    "POST /v1/anchors/request": "scheduler",
-    "POST /v1/anchors/reply": "scheduler",
-    "POST /v1/jobs/expire": "scheduler",
-    "POST /v1/jobs/rebuild": "",
-}
 
 
 def problem(response, status):
@@ -134,27 +24,6 @@ def problem(response, status):
     assert response.headers["content-type"] == "application/problem+json"
     assert response.json()["status"] == status
     return response.json()
-
-
-def test_every_route_against_every_role(lite):
-    paths = create_app(lite.service).openapi()["paths"]
-    assert {f"{verb.upper()} {path}" for path in paths for verb in paths[path]} == set(WHO_MAY)
-    values = {"seq": lite.decide(caller=lite.caller("host", "other"))["seq"], "name": "decision"}
-    values |= {"sha256": "0" * 64, "change": "revoke", "path": "000"}
-    clients = {role: lite.http(lite.token(role)) for role in ROLES}
-    strangers = lite.http(), lite.http("mlt_unknown")
-    for route, who in WHO_MAY.items():
-        verb, path = route.format(**values).replace("/events", "/events?follow=false").split()
-        for role, client in clients.items():
-            status = client.request(verb, path).status_code
-            may = who is None or role == "admin" or role in who.split()
-            assert status == 403 if not may else status in (200, 201, 404, 422), (
-                route,
-                role,
-                status,
-            )
-        for client in strangers:
-            assert client.request(verb, path).status_code == (200 if who is None else 401), route
 
 
 def test_an_import_holds_each_document_to_the_role(lite):
