@@ -56,7 +56,9 @@ def campaign(name, seconds, folder):
             return data[:1] + atheris.Mutate(data[1:] or b" ", most - 1)
         return data[:1] + mutated(data[1:], Random(seed))[: most - 1]
 
-    options = [str(corpus), "-timeout=60", "-max_len=32768", f"-artifact_prefix={folder}/"]
+    # Honest seeds cover the same code, so libFuzzer would keep only one of them.
+    options = [str(corpus), "-keep_seed=1", "-timeout=60", "-max_len=32768"]
+    options.append(f"-artifact_prefix={folder}/")
     atheris.Setup([sys.argv[0], *options], one_input, custom_mutator=mutate)
     atheris.Fuzz()
 
