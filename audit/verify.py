@@ -163,7 +163,8 @@ class _Audit:
         keyring = check_custody(logs, trust.key, report)
         report.facts |= {"simulated": newest.found.created.get("simulated", False)}
         report.facts |= {"checkpoint": newest.note, "audited_before": newest.found.size}
-        report.facts["entries"] = len(logs.positions)
+        # Only claimed so far, and so perhaps more than `len` can count.
+        report.facts["entries"] = sum(log.size for log in logs.each)
         if trust.key and all(log.tree_holds for log in logs.each):
             keys = keyring or Keyring(trust.key)
             check_continuity(logs, [*trust.since, *self._state.held()], keys, report)

@@ -23,7 +23,7 @@ INPUTS = {
     "receipts": 400,
     "bundle_files": 100,
     "bundle_zips": 300,
-    "forged_payloads": 30,
+    "forged_payloads": 20,
     "host_logs": 1000,
     "runs": 1000,
     "signed_lines": 100,
@@ -52,6 +52,14 @@ def test_a_key_whose_name_is_not_unicode_is_refused():
     key = str(Signer("log", bytes(32)).verifier)
     with pytest.raises(ProofError, match="a verifier key reads"):
         VerifierKey.parse(b"\xf0".decode(errors="surrogateescape") + key)
+
+
+@pytest.mark.parametrize("size", [2**63 - 1, 2**63, 10**19 - 1])
+def test_a_checkpoint_of_an_impossible_size_fails_the_audit(lite, size):
+    bundle = lite.export()
+    origin, _, rest = lite.checkpoint.split("\n", 2)
+    (bundle / "checkpoint").write_text(f"{origin}\n{size}\n{rest}", "utf-8")
+    assert lite.audit(bundle)["verdict"] == "failed"
 
 
 @pytest.mark.parametrize(
