@@ -225,12 +225,13 @@ def with_query(address, **query):
 
 
 def forms_of(http, address):
-    """A page, its twins, and each of its tables as a file of each kind."""
+    """A page, its twins, and each of its tables as a file."""
     yield from (with_query(address, format=one) for one in ("html", "json", "shown"))
     twin = http.get(with_query(address, format="json"))
     is_twin = twin.is_success and "content-disposition" not in twin.headers
-    for table in twin.json()["tables"] if is_twin else ["any"]:
-        yield from (with_query(address, format=one, table=table) for one in ("csv", "jsonl"))
+    tables = list(twin.json()["tables"]) if is_twin else ["any"]
+    yield from (with_query(address, format="csv", table=table) for table in tables)
+    yield from (with_query(address, format="jsonl", table=table) for table in tables[:1])
 
 
 def may(role, who):

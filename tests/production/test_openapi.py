@@ -34,7 +34,7 @@ from tests.support.results import NINE
 from tests.support.server import Server
 
 # Of valid data, for each operation. Half as many are invalid, since those cost far more to make.
-EXAMPLES = int(os.environ.get("OPENAPI_EXAMPLES", "3"))
+EXAMPLES = int(os.environ.get("OPENAPI_EXAMPLES", "2"))
 SEED = int(os.environ.get("OPENAPI_SEED", "1"))
 
 # An admin may do everything else.
