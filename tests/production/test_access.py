@@ -25,7 +25,9 @@ OF_RESULTS = "evaluator issuer board auditor"
 # Besides the admin, who may do everything. None means that no token is needed.
 WHO_MAY = {
     "GET /checkpoint": None,
-    "GET /healthz": None,
+    **dict.fromkeys(["GET /healthz", "GET /livez", "GET /readyz"], None),
+    "GET /metrics": "metrics",
+    "GET /v1/doctor": "",
     "GET /v1/schemas/{name}": None,
     "POST /v1/decisions": "host",
     "GET /v1/decisions": "host board auditor",
@@ -82,7 +84,7 @@ WHO_MAY = {
     "POST /v1/hosts/retire": "",
     "GET /v1/hosts": "board auditor",
     "GET /v1/findings": "board auditor",
-    "GET /v1/whoami": f"{READERS} scheduler",
+    "GET /v1/whoami": f"{READERS} scheduler metrics",
     "GET /v1/entries": "board auditor",
     "GET /v1/entries/{seq}": "board auditor",  # another host's
     "GET /v1/consistency": READERS,
@@ -131,7 +133,7 @@ WHO_MAY = {
 }
 # Under /console, by the same rule. A page's twins and files go with it.
 PAGES = {
-    "": f"{READERS} scheduler",
+    "": f"{READERS} scheduler metrics",
     **dict.fromkeys(["/passports", "/passports/{sha256}", "/calendar", "/search"], READERS),
     **dict.fromkeys(["/policies", "/policies/{sha256}", "/policies/compare", "/panel"], READERS),
     **dict.fromkeys(["/leaderboards", "/leaderboards/compare", "/results", "/model"], OF_RESULTS),
