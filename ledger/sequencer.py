@@ -146,8 +146,8 @@ class Sequencer(Generic[P]):
             is_undone = head is None or (has_moved and store.size <= head.frontier.size)
             if is_undone or store.rebuilds != self._rebuilds:
                 projector.start_over(store)
-            elif has_moved:
-                projector.forget()
+            elif head and has_moved:
+                projector.catch_up(store, head.frontier.size)
             if head is None or has_moved:
                 head = Head.load(store, self._keys)
             self._rebuilds = store.rebuilds

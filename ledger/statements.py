@@ -31,7 +31,7 @@ def select_among(connection: Connection, table: Table, keys: Collection[Any]) ->
 
 
 def insert_rows(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
-    """Insert integers and bytes, in the table's column order, with as few statements as may be.
+    """Insert values as they are stored, in column order: integers and bytes, or one row of any.
 
     `executemany` would give up the GIL for each row, and wait to get it back.
     """

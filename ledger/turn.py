@@ -29,8 +29,8 @@ class Projector(Protocol):
 
     def flush(self) -> None: ...
 
-    def forget(self) -> None:
-        """Another process has appended, so what is remembered may be stale."""
+    def catch_up(self, store: Store, start: int) -> None:
+        """Another process has appended from `start` on, so what is remembered may be stale."""
 
     def start_over(self, store: Store) -> None:
         """Nothing that is remembered can be trusted. Raises if the projections cannot be either."""

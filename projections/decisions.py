@@ -11,7 +11,7 @@ import orjson
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
 from medledger.ledger.events import Run
-from medledger.ledger.statements import execute, insert_rows
+from medledger.ledger.statements import insert_rows
 from medledger.ledger.store import FAR
 from medledger.projections import tables, totals
 from medledger.projections.retries import RetryKeys, body_key, retry_key
@@ -30,22 +30,16 @@ class DecisionProjector:
         self._kinds: dict[tuple[Any, ...], int] = {}
         self.retries = RetryKeys()
         self._rows: list[tuple[int, int, int, int]] = []
-        self._erasures, self._is_stale = 0, True
 
-    def forget(self, *, undone: bool) -> None:
-        self.retries.forget(undone=undone)
-        self._is_stale = True
-        if undone:
+    def forget(self, *, keys: bool, kinds: bool) -> None:
+        """Another process may have added to both. Only an erasure changes a kind's id."""
+        self.retries.forget(undone=keys)
+        if kinds:
             self._kinds.clear()
 
     def begin(self, connection: Connection, retry_keys: Collection[bytes]) -> None:
         self._connection, self._rows = connection, []
         self.retries.begin(connection, retry_keys)
-        if self._is_stale:  # only an erasure changes a kind's id
-            ((erasures,),) = execute(connection, "SELECT count(*) FROM erasures")
-            if erasures != self._erasures:
-                self._kinds.clear()
-            self._erasures, self._is_stale = erasures, False
 
     def apply(self, run: Run) -> None:
         actor, payloads = run.actor, run.payloads

@@ -4,9 +4,10 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import Connection, bindparam, func, insert, select
+from sqlalchemy import Connection, func, insert, select
 
 from medledger.ledger.events import Event
+from medledger.ledger.statements import execute, insert_rows
 from medledger.projections.tables import actors, events, host_keys
 from medledger.projections.tables import chain_marks as marks
 from medledger.projections.tables import host_runs as runs
@@ -17,12 +18,9 @@ from medledger.standards.instants import MINUTE, SECOND, Instant, format_instant
 # For a chain that promises none.
 DEFAULT_HEARTBEAT = 5 * MINUTE
 
-_OF_CHAIN = (runs.c.host == bindparam("host")) & (runs.c.chain == bindparam("chain"))
 _RUN_AT = (
-    select(runs)
-    .where(_OF_CHAIN, runs.c.first <= bindparam("position"))
-    .order_by(runs.c.first.desc())
-    .limit(1)
+    "SELECT seq, first, count, statement, signature FROM host_runs"
+    " WHERE host = ? AND chain = ? AND first <= ? ORDER BY first DESC LIMIT 1"
 )
 
 
@@ -52,9 +50,10 @@ def on_key_changed(connection: Connection, event: Event) -> None:
 def on_shipped(connection: Connection, event: Event) -> None:
     text = event.payload["statement"].encode()
     said = orjson.loads(text)
-    row = {"chain": said["chain"], "first": int(said["first"]), "count": int(said["count"])}
-    row |= {"seq": event.seq, "host": event.actor, "statement": text}
-    connection.execute(insert(runs), row | {"signature": event.payload["signature"]})
+    place = said["chain"], int(said["first"]), int(said["count"])
+    insert_rows(
+        connection, runs, [(event.seq, event.actor, *place, text, event.payload["signature"])]
+    )
     if said["first"] == 0:
         _mark(connection, event, event.actor, said["chain"], "begun")
 
@@ -85,11 +84,9 @@ def current_key(connection: Connection, host: str) -> tuple[int, str | None]:
 
 def run_at(connection: Connection, host: str, chain: str, position: int = 2**62) -> HeldRun | None:
     """The run that holds a position, or else the chain's last."""
-    row = connection.execute(_RUN_AT, {"host": host, "chain": chain, "position": position}).first()
-    if row is None:
-        return None
-    seq, _, _, first, count, statement, signature = row
-    return HeldRun(seq, range(first, first + count), statement, signature)
+    for seq, first, count, *signed in execute(connection, _RUN_AT, [host, chain, position]):
+        return HeldRun(seq, range(first, first + count), *signed)
+    return None
 
 
 def find_fork(connection: Connection, host: str, chain: str, head: str) -> int | None:

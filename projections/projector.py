@@ -80,6 +80,8 @@ _HANDLERS: dict[str, Callable[[Connection, Event], None]] = {
 # These come with every run, and change no answer that is remembered.
 _ROUTINE = {"host.shipped", "host.reported", "host.garbled", "attachment.read"}
 _ANSWERS_REMEMBERED = 10_000
+_EVENTS_CAUGHT_UP = 200
+_TYPES_SINCE = f"SELECT type FROM events WHERE seq >= ? ORDER BY seq LIMIT {_EVENTS_CAUGHT_UP}"
 _IS_WHOLE = """SELECT EXISTS (SELECT 1 FROM actors) AND EXISTS (SELECT 1 FROM events WHERE seq = 0)
     AND EXISTS (SELECT 1 FROM events WHERE seq = ? UNION SELECT 1 FROM decisions WHERE seq = ?)"""
 
@@ -110,13 +112,16 @@ class Projections:
         self.decisions.flush(self._applied)
         self._applied = range(0)
 
-    def forget(self) -> None:
-        self._answers.clear()
-        self.decisions.forget(undone=False)
+    def catch_up(self, store: Store, start: int) -> None:
+        types = [name for (name,) in execute(store.connection, _TYPES_SINCE, [start])]
+        is_far_behind = len(types) == _EVENTS_CAUGHT_UP
+        if is_far_behind or not _ROUTINE.issuperset(types):
+            self._answers.clear()
+        self.decisions.forget(keys=False, kinds=is_far_behind or "payload.erased" in types)
 
     def start_over(self, store: Store) -> None:
         self._answers.clear()
-        self.decisions.forget(undone=True)
+        self.decisions.forget(keys=True, kinds=True)
         self._on_start_over()
         require_whole(store)
 

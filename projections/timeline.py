@@ -9,6 +9,7 @@ from sqlalchemy import Connection, func, insert, select, update
 
 from medledger.ledger.events import Event
 from medledger.ledger.proofs.note import Checkpoint
+from medledger.ledger.statements import insert_rows
 from medledger.projections.tables import anchors, events, findings
 from medledger.projections.view import Page, View
 from medledger.schemas.canonical import Document
@@ -31,8 +32,7 @@ class Backlog(NamedTuple):
 
 
 def on_any_event(connection: Connection, event: Event) -> None:
-    row = {"seq": event.seq, "type": event.type, "actor": event.actor, "recorded": event.recorded}
-    connection.execute(insert(events), row)
+    insert_rows(connection, events, [(event.seq, event.type, event.actor, event.recorded)])
 
 
 def add_findings(connection: Connection, seq: int, found: Sequence[Finding]) -> None:

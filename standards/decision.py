@@ -3,6 +3,8 @@
 The outcome depends only on what is passed in, so whoever holds the log can repeat it.
 """
 
+import struct
+from binascii import unhexlify
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -69,6 +71,11 @@ def envelope_tag(envelope_hash: str | bytes | None) -> int:
     return int(envelope_hash[-8:], 16) if envelope_hash else 0
 
 
+def envelope_tags(digests: Sequence[bytes]) -> Sequence[int]:
+    """The same for many hashes in hex."""
+    return struct.unpack(">" + "28xI" * len(digests), unhexlify(b"".join(digests)))
+
+
 class Reviewer:
     """Reviews decisions that name the same things, given all that those names may stand for."""
 
@@ -133,6 +140,8 @@ class Reviewer:
         match, document, model_id = rules.match, passport.document, passport.model_id
 
         def test(envelope: Any, now: str, ts: Instant) -> bool:
+            if not envelope:
+                return False
             outcome, missed = match(document, envelope, now, ts, valid)
             return (
                 id(outcome) in fitting

@@ -1,7 +1,11 @@
 """Instants, held as whole microseconds since 1970 UTC, which every database compares alike."""
 
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from itertools import repeat
+from operator import floordiv, sub
 from typing import TypeAlias
 
 from medledger.schemas.refusals import InvalidError
@@ -39,6 +43,14 @@ def parse_instant(text: object) -> Instant | None:
     except ValueError:
         return None
     return (moment - (_EPOCH if moment.tzinfo else _NAIVE_EPOCH)) // _TICK
+
+
+def parse_instants(texts: Sequence[str]) -> list[Instant | None]:
+    """The same for many, which is quicker if all have an offset."""
+    with suppress(ValueError, TypeError):
+        spans = map(sub, map(datetime.fromisoformat, texts), repeat(_EPOCH))
+        return list(map(floordiv, spans, repeat(_TICK)))
+    return list(map(parse_instant, texts))
 
 
 def require_instant(text: object, field: str) -> Instant:

@@ -8,15 +8,16 @@ its replay is left to do. Any other line takes the long way, so a mould can neve
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, TypeAlias, overload
 
 import orjson
 
 from medledger.schemas.canonical import Document, canonical_json
-from medledger.standards.decision import Reviewer, envelope_tag
+from medledger.standards.decision import Reviewer, envelope_tags
 from medledger.standards.hostlog import shipped_line
-from medledger.standards.instants import Instant, parse_instant
+from medledger.standards.instants import parse_instants
 
 # The bytes around the four members, and whether the envelope came too.
 Shape: TypeAlias = tuple[bytes, bytes, bytes, bytes, bool]
@@ -26,6 +27,7 @@ _HASH, _TS, _LINK = b'"envelope_hash":"sha256:', b',"ts":"', b',"position":%d,"p
 _ATTACHMENT = b'{"attachment":"'
 _MOULDS_REMEMBERED = 2000
 _LARGEST_SHAPE = 8192
+_UNFILLED = None, b"0" * 64, b"1970-01-01T00:00:00Z", b""
 _is_digest = re.compile(rb"[0-9a-f]{64}").fullmatch
 _needs_no_escape = re.compile(rb"[-+.:0-9TZ]{1,40}").fullmatch
 
@@ -48,10 +50,10 @@ class Mould:
 class Castings(Sequence[Document]):
     """The payloads of consecutive decisions that filled moulds. Each is parsed when asked for."""
 
-    moulds: list[Mould] = field(default_factory=list)
-    times: list[Instant] = field(default_factory=list)
-    tags: list[int] = field(default_factory=list)
-    texts: list[bytes] = field(default_factory=list)
+    moulds: Sequence[Mould]
+    times: Sequence[Any]
+    tags: Sequence[int]
+    texts: Sequence[bytes]
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -102,39 +104,51 @@ class Moulds:
         `links` holds the hex hash that each line must name, and `attachments` that of its envelope,
         empty if none came. An envelope that is not valid is None.
         """
-        find, start, made = self._by_shape.get, 0, Castings()
-        mould: Mould | None = None
-        rows = zip(positions, lines, links, attachments, envelopes, strict=True)
-        for position, line, previous, attached, envelope in rows:
-            link, digest = _LINK % (position, previous), attached
+        found = self._find(positions, lines, links, attachments)
+        moulds, digests, stamps, texts = zip(*found, strict=True)
+        nows = b"\n".join(stamps).decode().split("\n")
+        times = parse_instants(nows)
+        fits = [
+            mould is not None and time is not None and mould.reviews_alike(envelope, now, time)
+            for mould, envelope, now, time in zip(moulds, envelopes, nows, times, strict=True)
+        ]
+        start = 0
+        for is_cast, group in groupby(fits):
+            part = slice(start, start := start + len(list(group)))
+            columns = moulds[part], times[part], envelope_tags(digests[part]), texts[part]
+            yield part, Castings(*columns) if is_cast else None
+
+    def _find(
+        self,
+        positions: range,
+        lines: Sequence[bytes],
+        links: Sequence[bytes],
+        attachments: Sequence[bytes],
+    ) -> Iterator[tuple[Any, bytes, bytes, bytes]]:
+        """Each line's mould, if it fills one, and its envelope's hash, its time and its payload."""
+        find, join, last = self._by_shape.get, b"".join, None
+        spelled = map(_LINK.__mod__, zip(positions, links, strict=True))
+        for line, link, attached in zip(lines, spelled, attachments, strict=True):
             # Most lines are like the last, and to write that out is quicker than to cut them.
-            if attached and mould and mould.opening:
-                ts, (a, b, c, d) = line[mould.ts_at], mould.line
-                mould = mould if b"".join((a, attached, b, ts, c, link, d)) == line else None
+            if last and attached:
+                ts, (a, b, c, d) = line[last.ts_at], last.line
+                if join((a, attached, b, ts, c, link, d)) == line and _needs_no_escape(ts):
+                    a, b, c, d = last.text
+                    text = join((_ATTACHMENT, attached, a, attached, b, ts, c, link, d))
+                    yield last, attached, ts, text
+                    continue
+            shape, digest, ts = _cut(line, link, attached != b"")
+            is_named = digest == attached if attached else _is_digest(digest)
+            if is_named and _needs_no_escape(ts) and (mould := find(shape)):
+                last, (a, b, c, d) = mould if attached else None, mould.text
+                yield (
+                    mould,
+                    digest,
+                    ts,
+                    join((mould.opening, attached, a, digest, b, ts, c, link, d)),
+                )
             else:
-                mould = None
-            if mould is None:
-                shape, digest, ts = _cut(line, link, attached != b"")
-                mould = find(shape)
-            if (
-                mould
-                and (digest == attached and envelope if attached else _is_digest(digest))
-                and _needs_no_escape(ts)
-                and (time := parse_instant(now := ts.decode())) is not None
-                and mould.reviews_alike(envelope, now, time)
-            ):
-                if not made.texts and start < (at := position - positions.start):
-                    yield slice(start, start := at), None
-                made.moulds.append(mould)
-                made.times.append(time)
-                made.tags.append(envelope_tag(digest))
-                a, b, c, d = mould.text
-                made.texts.append(b"".join((mould.opening, attached, a, digest, b, ts, c, link, d)))
-            elif made.texts:
-                yield slice(start, start := start + len(made)), made
-                made = Castings()
-        if start < len(lines):
-            yield slice(start, len(lines)), made or None
+                yield _UNFILLED
 
 
 def _cut(text: bytes, link: bytes, has_envelope: bool) -> tuple[Shape, bytes, bytes]:

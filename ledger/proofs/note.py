@@ -7,7 +7,7 @@ LF
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from hashlib import sha256
 from typing import Self
 
@@ -108,20 +108,21 @@ class Checkpoint:
     root: bytes
 
     @classmethod
-    def open(cls, note: str, key: VerifierKey) -> Self:
+    def open(cls, note: str, key: VerifierKey) -> "Checkpoint":
         open_note(note, key)
         checkpoint = cls.unverified(note)
         if checkpoint.origin != key.name:
             raise ProofError(f"it is a checkpoint of {checkpoint.origin}, not of {key.name}")
         return checkpoint
 
-    @classmethod
-    def unverified(cls, note: str) -> Self:
+    @staticmethod
+    @lru_cache(8)  # a turn at the write lock asks about two or three, again and again
+    def unverified(note: str) -> "Checkpoint":
         """What a note claims, whoever signed it."""
         match = _CHECKPOINT.fullmatch(text_of(note))
         if not match or len(root := decode_b64(match[3])) != HASH_SIZE:
             raise ProofError("its text is not an origin, a size and a root")
-        return cls(match[1], int(match[2]), root)
+        return Checkpoint(match[1], int(match[2]), root)
 
     def signed_by(self, signer: Signer) -> str:
         return signer.sign(f"{self.origin}\n{self.size}\n{encode_b64(self.root)}\n")
