@@ -14,6 +14,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 
 from medledger.anchors.authority import AuthorityError, exchange
 from medledger.projections.notices import notices
+from medledger.projections.tables import events
 from medledger.projections.totals import BLOCK_SIZE
 from medledger.schemas import requests
 from medledger.schemas.addresses import is_loopback
@@ -32,16 +33,23 @@ _STRETCH = 100_000
 
 
 def add(body: Any) -> Work:
-    """The log gets only the address's host, since its path is often a secret."""
+    """The log gets only the address's host, since its path is often a secret.
+
+    A secret cannot be shown twice, so the same request again makes a new one, and loses no notice.
+    """
     requests.WEBHOOK.check(body)
     name, host, secret = body["name"], _host_of(body["url"]), secrets.token_bytes(32)
 
     def work(writer: Writer) -> Recorded:
-        if _find(writer.connection, name):
+        known = _find(writer.connection, name)
+        if known and known.url != body["url"]:
             raise ConflictError("a webhook has this name: remove it first", field="name")
         seq = writer.record("webhook.added", {"name": name, "host": host})
-        row = body | {"secret": secret, "read_to": seq - writer.turn.store.start, "pending": []}
-        writer.connection.execute(insert(webhooks), row | {"due": 0, "failures": 0})
+        if known:
+            writer.connection.execute(update(webhooks).filter_by(name=name).values(secret=secret))
+        else:
+            row = body | {"secret": secret, "read_to": seq - writer.turn.store.start, "pending": []}
+            writer.connection.execute(insert(webhooks), row | {"due": 0, "failures": 0})
         shown = f"whsec_{base64.b64encode(secret).decode()}"
         return Recorded(seq, details={"name": name, "secret": shown})
 
@@ -53,12 +61,20 @@ def remove(body: Any) -> Work:
 
     def work(writer: Writer) -> Recorded:
         if not _find(writer.connection, body["name"]):
-            raise NotFoundError("no webhook has this name", field="name")
+            return Recorded(_removal_of(writer, body["name"]), new=False)
         seq = writer.record("webhook.removed", body)
         writer.connection.execute(delete(webhooks).filter_by(name=body["name"]))
         return Recorded(seq)
 
     return work
+
+
+def _removal_of(writer: Writer, name: str) -> int:
+    removals = select(events.c.seq).filter_by(type="webhook.removed").order_by(events.c.seq.desc())
+    for seq in map(int, writer.connection.scalars(removals).all()):
+        if writer.payloads(range(seq, seq + 1))[0]["name"] == name:
+            return seq
+    raise NotFoundError("no webhook has this name", field="name")
 
 
 def listed(connection: Connection) -> list[Document]:
@@ -128,7 +144,7 @@ def _send(hook: Any, notice: Document, seconds: int) -> str | None:
 
 
 def _find(connection: Connection, name: str) -> Any:
-    return connection.execute(select(webhooks.c.name).filter_by(name=name)).first()
+    return connection.execute(select(webhooks.c.url).filter_by(name=name)).first()
 
 
 def _host_of(url: str) -> str:
