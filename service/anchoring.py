@@ -131,16 +131,18 @@ def _wait(service: Service, store: Store, authority: Authority, when: When) -> i
     """How long until this authority may be asked. None if there is nothing to ask."""
     now, objection = service.clock.now(), service.read_clock(store).objection
     last, _, news, urgent = timeline.backlog(store.connection, store.size, authority.name)
+    attempt = attempts.last_attempt(store.connection, authority.name)
     if when is When.PARTING:
         needed = news > 0
     else:
         due = schedule_of(service, store).is_due(last, news, urgent, now)
+        # Only a success clears an error, and an anchor that was reported lost may leave no news.
+        due = due or attempt.error is not None
         needed = due or when is When.FORCED or (when is When.ASKED and news > 0)
     if objection:  # only an authority with a clock of its own can lift the hold
         needed = not authority.self_issued or when in (When.ASKED, When.FORCED)
     if not needed:
         return None
-    attempt = attempts.last_attempt(store.connection, authority.name)
     backs_off = when is When.DUE or (when is When.PARTING and attempt.error)
     pause = max(authority.spacing, back_off(attempt.failures) if backs_off else 0)
     return max(0, pause - abs(now - attempt.asked))
