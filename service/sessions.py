@@ -4,6 +4,7 @@ import secrets
 
 from sqlalchemy import delete, insert, select
 
+from medledger.ledger.clock import TOLERANCE
 from medledger.schemas.refusals import UnauthenticatedError
 from medledger.service.callers import Caller, token_sha256
 from medledger.service.core import Service
@@ -29,8 +30,11 @@ def begin(service: Service, token: str) -> str:
 
 def resume(service: Service, secret: str) -> Caller:
     own = select(sessions.c.token_sha256).filter_by(sha256=token_sha256(secret))
+    now, expires = service.clock.now(), sessions.c.expires
+    # One that ends later than any can was begun on a clock that was ahead.
+    is_live = (expires > now) & (expires <= now + LIFETIME + TOLERANCE)
     with service.database.read() as connection:
-        digest = connection.scalar(own.where(sessions.c.expires > service.clock.now()))
+        digest = connection.scalar(own.where(is_live))
     if digest is None:
         raise UnauthenticatedError("your session has ended: sign in again")
     return service.holder_of(digest)
