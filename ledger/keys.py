@@ -8,7 +8,7 @@ from pathlib import Path
 from medledger.ledger.disk import save, write_new
 from medledger.ledger.proofs import ProofError, decode_b64, encode_b64
 from medledger.ledger.proofs.note import ED25519, Checkpoint, Signer, VerifierKey
-from medledger.schemas.refusals import ConflictError, DamagedError
+from medledger.schemas.refusals import ConflictError, DamagedError, UnavailableError
 
 
 class KeyFile:
@@ -39,18 +39,22 @@ class KeyFile:
 
     def add(self, origin: str) -> Signer:
         """On disk before the log hears of it, so that no crash can leave a head without its key."""
-        save(self._path, b"".join([*self._read().values(), _line(origin)]))
+        self._save(b"".join([*self._read().values(), _line(origin)]))
         return self.reload()[-1]
 
     def keep_only(self, keys: Collection[VerifierKey]) -> None:
-        save(
-            self._path, b"".join(line for one, line in self._read().items() if one.verifier in keys)
-        )
+        self._save(b"".join(line for one, line in self._read().items() if one.verifier in keys))
         self.reload()
 
     def reload(self) -> list[Signer]:
         self.signers = signers = list(self._read())
         return signers
+
+    def _save(self, lines: bytes) -> None:
+        try:
+            save(self._path, lines)
+        except OSError as error:
+            raise UnavailableError(f"{self._path} cannot be written: {error.strerror}") from error
 
     def _read(self) -> dict[Signer, bytes]:
         try:

@@ -1,8 +1,8 @@
 """Reading and writing the log's tables, inside a transaction that the caller holds."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import cached_property
 from itertools import groupby, pairwise
+from typing import TypeAlias
 
 import orjson
 from sqlalchemy import Connection, Table, insert, update
@@ -17,12 +17,14 @@ from medledger.ledger.proofs.receipt import Receipt, make_receipt
 from medledger.ledger.proofs.tiles import TILE_HEIGHT, TILE_WIDTH, Tile
 from medledger.ledger.proofs.tree import (
     HASH_SIZE,
+    Frontier,
     Growth,
     Node,
     check_inclusion,
     leaf_hash,
     prove_inclusion,
     root_of,
+    subtrees,
 )
 from medledger.ledger.statements import execute, insert_rows, select_among
 from medledger.schemas.canonical import Document
@@ -48,6 +50,7 @@ _CHUNKS = (
     "SELECT first_seq, lines FROM {0} WHERE first_seq < ? AND first_seq >="
     " (SELECT coalesce(max(first_seq), ?) FROM {0} WHERE first_seq <= ? AND first_seq > ?)"
 )
+_Head: TypeAlias = tuple[int, str, str, str | None, int]
 
 
 class Store:
@@ -55,19 +58,23 @@ class Store:
 
     def __init__(self, connection: Connection, base: int = FAR) -> None:
         self.connection, self._at_most = connection, base
+        # Not `cached_property`: before Python 3.12, one stalled read would hold its lock for all.
+        self._row: _Head | None = None
 
-    @cached_property
-    def _head(self) -> tuple[int, str, str, str | None, int]:
-        row = execute(self.connection, _HEAD, [self._at_most])[0]
-        if row[-1] != REVISION:  # it was migrated while this process ran
-            raise UnavailableError(objection_to(row[-1]))
-        head: tuple[int, str, str, str | None, int] = row[:-1]
-        return head
+    @property
+    def _head(self) -> _Head:
+        if self._row is None:
+            if not (rows := execute(self.connection, _HEAD, [self._at_most])):
+                raise DamagedError("a log's row is missing from head")
+            if (revision := rows[0][-1]) != REVISION:  # it was migrated while this process ran
+                raise UnavailableError(objection_to(revision))
+            self._row = rows[0][:-1]
+        return self._row
 
     def on(self, connection: Connection) -> "Store":
         """The log up to this head, read from another server that has reached it."""
         other = Store(connection)
-        other._head = self._head
+        other._row = self._head
         return other
 
     @property
@@ -107,7 +114,7 @@ class Store:
         """The one of `logs` that holds a position."""
         return [pair for pair in self.logs() if pair[0] <= seq][-1] if seq < 0 else (0, self)
 
-    @cached_property
+    @property
     def size(self) -> int:
         try:
             return Checkpoint.unverified(self.checkpoint).size if self.checkpoint else 0
@@ -213,6 +220,14 @@ class Store:
                 f"entries {among}, or their hashes, are not the signed ones"
             ) from None
         return rows
+
+    def check_nodes(self, tile: Tile) -> None:
+        """The stored hashes that a tile's entries complete. Receipts are made of them."""
+        span = tile.positions
+        frontier = Frontier(span.start, self.nodes(subtrees(0, span.start)))
+        fresh = frontier.grow(list(map(leaf_hash, self.lines(tables.entries, span))))
+        if self.nodes(due := fresh.new_from(_LOWEST_STORED)) != due:
+            raise DamagedError(f"a stored hash over entries {span[0]} to {span[-1]} is wrong")
 
     def append(self, first: int, entries: list[bytes], packed: Mapping[int, Packed]) -> None:
         """`packed` holds their payloads and envelopes, by the position at which each lot begins."""

@@ -21,7 +21,7 @@ from medledger.projections import (
 )
 from medledger.projections.decisions import DecisionProjector
 from medledger.projections.passport_evidence import recheck
-from medledger.schemas.events import EVENTS
+from medledger.schemas.events import EVENTS, RULES_VERSION
 from medledger.schemas.refusals import ConflictError, UnavailableError
 from medledger.standards.instants import Instant
 from medledger.standards.passport import TRANSITIONS
@@ -141,6 +141,9 @@ class Projections:
     def _apply_rare(self, event: Event) -> None:
         if event.type not in EVENTS:  # to skip it would be to answer wrongly ever after
             raise ConflictError(f"entry {event.seq} is a {event.type}: upgrade medledger")
+        if event.type == "ledger.created" and event.payload["rules_version"] > RULES_VERSION:
+            rules = f"rules version {event.payload['rules_version']}"
+            raise ConflictError(f"entry {event.seq} adopts {rules}: upgrade medledger")
         if event.type not in _ROUTINE:
             self._answers.clear()
         timeline.on_any_event(self.connection, event)

@@ -104,11 +104,12 @@ def _load(saved: Path, checkpoint: str, folder: Folder, url: URL, owner: str | N
         closing(Database(url)) as target,
         TemporaryDirectory(prefix=".restoring.", dir=folder.path) as scratch,
     ):
-        prepare_empty(target, owner)
-        with closing(_sqlite(Path(shutil.copyfile(saved, Path(scratch, _DATABASE))))) as source:
-            source.migrate()
-            with source.read() as connection:
-                copy_rows(Store(connection), target)
+        if prepare_empty(target, owner, checkpoint):
+            copy = Path(shutil.copyfile(saved, Path(scratch, _DATABASE)))
+            with closing(_sqlite(copy)) as source:
+                source.migrate()
+                with source.read() as connection:
+                    copy_rows(Store(connection), target)
         return prove_copy(target, checkpoint)
 
 

@@ -26,17 +26,19 @@ def move(service: Service, to: str, owner: str | None) -> Document:
     if "MEDLEDGER_DATABASE" in os.environ:
         raise ConflictError("MEDLEDGER_DATABASE is set, and would override the new setting")
     with closing(Database(to)) as target:
+        if target.url == service.database.url:  # an earlier run got this far
+            return prove_copy(target, service.checkpoint()) | {"from": None, "to": str(target)}
         if target.is_sqlite or not service.database.is_sqlite:
             raise InvalidError("this moves from SQLite to PostgreSQL. Use `backup` and `restore`")
         replicas.require_stopped(service)
         service.check_signing()
         settings = with_database(folder.settings.read_bytes(), to)
         parse_settings(settings, str(folder.settings))
-        prepare_empty(target, owner)
         with service.database.write() as connection:
             store = Store(connection)
             service.keys.signer_of(store.checkpoint)
-            copy_rows(store, target)
+            if prepare_empty(target, owner, store.checkpoint):
+                copy_rows(store, target)
             copied = prove_copy(target, store.checkpoint)
             disk.save(folder.settings, settings)
             connection.execute(text("UPDATE alembic_version SET version_num = :to"), {"to": MOVED})

@@ -153,8 +153,8 @@ class Service:
     def _look(self) -> tuple[Store, Signed | None]:
         known = self.restore_guard.known()  # first, or the snapshot could be older than these
         with self.read() as store:
-            lost = self.restore_guard.lost(store, known)
-        if not lost and all(one.checkpoint != store.checkpoint for one in known):
+            newest, lost = store.checkpoint, self.restore_guard.lost(store, known)
+        if not lost and all(one.checkpoint != newest for one in known):
             with suppress(DamagedError):
                 self.keys.signer_of(store.checkpoint)
                 self.restore_guard.see(Signed(store.checkpoint, store.rotations))

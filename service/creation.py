@@ -71,7 +71,12 @@ def create(folder: Folder, plan: Plan, clock: Clock) -> Service:
     with ExitStack() as undo:
         folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Made first, so that of two `init`s at once, one stops before it has anything to undo.
-        signer = KeyFile.create(folder.key, origin)
+        try:
+            signer = KeyFile.create(folder.key, origin)
+        except OSError as error:
+            if not isinstance(error, FileExistsError):
+                folder.key.unlink(missing_ok=True)
+            raise
         undo.callback(folder.remove_all_but, set(folder.path.iterdir()) - {folder.key})
         database = undo.enter_context(closing(Database(settings.database_url(folder))))
         prepare_empty(database, plan.owner)

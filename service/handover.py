@@ -18,7 +18,7 @@ from medledger.projections.reprojection import project_all
 from medledger.schemas import requests
 from medledger.schemas.canonical import Document
 from medledger.schemas.events import RULES_VERSION
-from medledger.schemas.refusals import ConflictError, HaltedError, UnavailableError
+from medledger.schemas.refusals import ConflictError, HaltedError
 from medledger.service import replicas
 from medledger.service.callers import Caller
 from medledger.service.core import Service
@@ -104,6 +104,8 @@ def recover(
         store = Store(connection)
         lost = service.restore_guard.lost(store)
         if lost is None:
+            # This may be the retry of a recovery that was stored, but reported lost.
+            service.keys.keep_only({service.keys.signer_of(store.checkpoint).verifier})
             advice = "If someone holds a later one, give it with --checkpoint"
             raise ConflictError(f"the database holds every checkpoint that is known here. {advice}")
         old, notes = _last_key(service, store, lost)
@@ -153,8 +155,7 @@ def _last_key(service: Service, store: Store, lost: Signed) -> tuple[Signer, lis
 
 
 def _keep_only(service: Service, key: str) -> None:
-    """The handover stands even if this fails, and a server then drops the old key by itself."""
-    with suppress(UnavailableError, OSError), service.database.write() as connection:
+    with service.database.write() as connection:
         signing = service.keys.signer_of(Store(connection).checkpoint).verifier
         if str(signing) == key:  # or a later rotation is under way, and will do this
             service.keys.keep_only({signing})

@@ -65,19 +65,19 @@ def _migrate(database: Database, owner: str | None) -> None:
                 execute(connection, statement)
 
 
-def prepare_empty(database: Database, owner: str | None) -> None:
-    """Tables for a ledger that is about to begin here, or to arrive."""
+def prepare_empty(database: Database, owner: str | None, arriving: str = "") -> bool:
+    """Tables for a new ledger. False if an earlier attempt left the one with this checkpoint."""
     if database.is_sqlite:
         Path(str(database.url.database)).touch(mode=0o600)  # its WAL takes the same mode
+    held: str | None = ""
     with closing(Database(owner or database.url)) as looking:
         if looking.revision():
             with looking.read() as connection:
-                if (
-                    connection.scalar(select(head.c.base).where(head.c.checkpoint != ""))
-                    is not None
-                ):
-                    raise ConflictError(f"{database} holds a ledger already")
+                held = connection.scalar(select(head.c.checkpoint).order_by(head.c.base.desc()))
+    if held not in ("", arriving):
+        raise ConflictError(f"{database} holds a ledger already")
     _migrate(database, owner)
+    return not held
 
 
 def power_over_history(connection: Connection) -> str | None:

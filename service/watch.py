@@ -5,7 +5,7 @@ import threading
 import time
 from contextlib import suppress
 
-from medledger.schemas.refusals import RefusalError
+from medledger.schemas.refusals import RefusalError, UnavailableError
 from medledger.service import replicas
 from medledger.service.core import Service
 from medledger.service.handover import drop_retired_keys
@@ -60,5 +60,5 @@ class Watch:
         with service.read() as store:
             service.keys.signer_of(store.checkpoint)
             service.read_clock(store).require()
-        with suppress(OSError):  # the key may be mounted read-only
+        with suppress(UnavailableError):  # the key may be mounted read-only
             drop_retired_keys(service, store.rotations)

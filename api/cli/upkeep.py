@@ -100,4 +100,4 @@ def _show_restored(answer: Document) -> None:
 
 def _show_moved(answer: Document) -> None:
     show("Moved and verified {entries:,} entries. The ledger is now in {to}.".format(**answer))
-    show(f"Delete {answer['from']}: it takes no more entries, and no erasure reaches it.")
+    show(f"Delete {answer['from'] or 'the SQLite file'}: no erasure reaches it any more.")

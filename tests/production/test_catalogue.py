@@ -47,7 +47,10 @@ CAUGHT_BY = {
         (CUSTODY, "an_auditor_who_pinned_any_key_follows_rotations_and_old_receipts_still_verify"),
     ],
     "8": [(CONTRACT, "a_retry_returns_the_original_entry_after_growth_and_a_restart")],
-    "9": [(KNOWN, "a_frozen_ledger_still_verifies_by_both_verifiers")],
+    "9": [
+        (KNOWN, "a_frozen_bundle_still_verifies_by_both_verifiers"),
+        ("frozen/test_frozen", "the_ledger_opens_whole_and_goes_on"),
+    ],
     "10": [(CONTRACT, "bytes_come_back_exactly")],
     "11": [(KNOWN, "no_writer_overtakes_one_that_is_paused_before_its_commit")],
     "12": [(KNOWN, "rollbacks_an_idle_transaction_and_a_restart_leave_no_gap_and_stall_nothing")],

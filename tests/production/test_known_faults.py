@@ -51,7 +51,7 @@ from tests.support.second_verifier import second_verdict
 from tests.support.server import Server, wait_until
 from tests.support.story import ACTS, Story
 
-FROZEN = ROOT / "tests/support/frozen"
+FROZEN = ROOT / "tests/frozen"
 TILE = 256 << 6 | 8  # the id of the hash over the first 256 entries
 
 
@@ -199,8 +199,8 @@ def test_proofs_hold_though_a_commit_lands_between_any_two_of_their_reads(ledger
     check_consistency(old.size, old.root, new.size, new.root, proof)
 
 
-@pytest.mark.parametrize("frozen", sorted(FROZEN.iterdir()), ids=lambda path: path.name)
-def test_a_frozen_ledger_still_verifies_by_both_verifiers(frozen, cli, tmp_path):
+@pytest.mark.parametrize("frozen", sorted(FROZEN.glob("bundle-*")), ids=lambda path: path.name)
+def test_a_frozen_bundle_still_verifies_by_both_verifiers(frozen, cli, tmp_path):
     """Add a folder for each release, and never make an old one anew."""
     bundle = Path(shutil.copy(frozen / "bundle.zip", tmp_path))
     trust = ["--key", frozen / "log.vkey", "--tsa-root", frozen / "root.pem"]
@@ -287,7 +287,7 @@ def test_the_scheduler_resumes_after_postgresql_was_down_and_health_shows_the_la
                 cluster.control("stop")
                 try:
                     assert client.get("/healthz").status_code == 503
-                    wait_until(lambda: "a scheduled job must wait" in server.log.read_text())
+                    wait_until(lambda: "a job must wait" in server.log.read_text())
                 finally:
                     cluster.control("start")
                 wait_until(lambda: waiting() > 0)

@@ -4,6 +4,7 @@ import re
 import resource
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext, suppress
+from functools import partial
 from itertools import chain, count
 from pathlib import Path
 
@@ -12,18 +13,22 @@ import pytest
 
 from medledger.ledger.clock import Clock
 from medledger.ledger.keys import KeyFile
+from medledger.ledger.proofs.receipt import check_receipt
 from medledger.schemas.refusals import ConflictError, HaltedError, UnavailableError
-from medledger.service import handover
+from medledger.service import backups, copying, handover
+from medledger.service.folder import Folder
 from medledger.service.health import health
 from tests.support import story as scenes
 from tests.support.backups import back_up, restore
 from tests.support.faults import STORED, Faults
 from tests.support.ledgers import ADMIN, Ledger, a_record, a_submission
 from tests.support.needs import ROOT
+from tests.support.postgres import as_role
 from tests.support.relay import Cut, Relay
 from tests.support.server import Server, wait_until
 from tests.support.story import ACTS, Story, lost
 
+COPYING = "service/copying.py", "service/migrating.py"
 COMMIT = b"COMMIT\0"
 
 
@@ -42,22 +47,61 @@ def test_each_write_fails_both_ways_and_nothing_is_lost(ledger, faults, act, rec
     record_property("writes failed", faults.failed)
 
 
-def test_the_scenes_reach_every_transaction_in_the_source(tmp_path, faults):
+def transactions_in(*patterns):
+    found = {
+        (path.resolve(), number)
+        for pattern in patterns
+        for path in ROOT.glob(pattern)
+        for number, line in enumerate(path.read_text().splitlines(), 1)
+        if re.search(r"\.write\((at_leisure=True)?\)", line)
+    }
+    assert found
+    return found
+
+
+def test_the_scenes_reach_every_transaction_in_the_source(tmp_path, cluster, faults):
     with faults.watching():
-        ledger = Ledger.create(tmp_path / "data")
+        ledger = Ledger.create(tmp_path / "data", database=cluster.new_database())
     with closing(ledger), Story(ledger, faults.watching) as story:
         for play in chain(*ACTS.values()):
             play(story)
         story.assert_nothing_lost()
-    in_source = {
-        (path, number)
-        for folder in ("anchors", "api", "ledger", "projections", "service")
-        for path in (ROOT / folder).resolve().rglob("*.py")
-        for number, line in enumerate(path.read_text().splitlines(), 1)
-        if re.search(r"\.write\(\)", line)
-    }
-    assert len(in_source) > 10
-    assert in_source - faults.sites == set()
+    folders = "anchors", "api", "ledger", "projections", "service"
+    in_source = transactions_in(*(f"{folder}/**/*.py" for folder in folders))
+    assert in_source - faults.sites == transactions_in(
+        *COPYING, "service/doctor.py"
+    )  # it only looks
+
+
+def test_a_backup_or_a_restore_that_fails_at_any_write_can_be_run_again(lite, faults, tmp_path):
+    lite.decide(3)
+    for number, _ in enumerate(faults.each()):
+        out = tmp_path / f"backup-{number}"
+        with suppress(UnavailableError, OSError), faults.watching():
+            backups.back_up(lite.service, out)
+        assert out.exists() == (faults.culprit is None)
+    for number, _ in enumerate(faults.each()):
+        restoring = partial(backups.restore, out, Folder(tmp_path / str(number)), None, None, None)
+        with suppress(UnavailableError, OSError), faults.watching():
+            restoring()
+        assert restoring()["checkpoint"] == lite.checkpoint
+
+
+def test_a_move_that_fails_at_any_write_can_be_run_again(tmp_path, with_roles, faults):
+    url, owner = (as_role(role, with_roles.port) for role in ("medledger", "medledger_owner"))
+    for number, _ in enumerate(faults.each()):
+        with_roles.execute("DROP OWNED BY medledger_owner", "medledger")
+        with closing(Ledger.create(tmp_path / str(number))) as ledger:
+            receipt = ledger.decide()["receipt"]
+            with suppress(UnavailableError, OSError), faults.watching():
+                copying.move(ledger.service, url, owner)
+            ledger.restart()
+            copying.move(ledger.service, url, owner)
+            ledger.restart()
+            assert not ledger.service.database.is_sqlite
+            assert ledger.receipt(check_receipt(receipt, ledger.service.key)[0].seq) == receipt
+            assert ledger.decide()["new"]
+    assert transactions_in(*COPYING) <= faults.sites
 
 
 def test_an_init_that_fails_at_any_write_leaves_nothing_in_its_retrys_way(tmp_path, faults):

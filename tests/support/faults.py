@@ -79,19 +79,19 @@ class Faults:
         original = Database.write
 
         @contextmanager
-        def failing(database, way):
-            with original(database) as connection:
+        def failing(database, way, options):
+            with original(database, **options) as connection:
                 yield connection
                 if way == LOST:
                     raise _outage()
             if way == STORED:
                 raise _outage()
 
-        def write(database):
+        def write(database, **options):
             if self._is_watching:
                 caller = sys._getframe(1)
                 self.sites.add((Path(caller.f_code.co_filename).resolve(), caller.f_lineno))
-            return failing(database, self._count("transaction"))
+            return failing(database, self._count("transaction"), options)
 
         self._monkeypatch.setattr(Database, "write", write)
 

@@ -29,11 +29,12 @@ from medledger.schemas.refusals import (
     UnauthenticatedError,
     UnavailableError,
 )
-from medledger.service import access, handover, reading, sessions, webhooks
+from medledger.service import access, handover, jobs, reading, sessions, webhooks
 from medledger.service.authorities import add_witness
 from medledger.service.demo.samples import inference_envelope
 from medledger.service.health import health
 from medledger.service.scrub import scrub
+from medledger.service.watch import Watch
 from medledger.standards.instants import DAY, MINUTE
 from tests.support.ledgers import ADMIN, ISSUER, a_passport, a_record, a_submission
 from tests.support.neighbours import listening
@@ -347,8 +348,21 @@ def a_scrub(story):
 
 @scene("jobs")
 def a_rebuild(story):
-    story.ledger.decide()
+    seq, database = story.ledger.decide()["seq"], story.ledger.service.database
+    with database.write() as connection:
+        connection.exec_driver_sql(f"DELETE FROM decisions WHERE seq = {seq}")
     assert story.job("/v1/jobs/rebuild")["entries"] == story.ledger.size
+    assert rebuild.check(database)["equal"]
+
+
+@scene("jobs")
+def a_claim_on_a_job(story):
+    """One that was stored but reported lost costs a single interval."""
+    claim = partial(jobs.claim, story.ledger.service, story.fresh(), MINUTE)
+    story.attempt(claim)
+    assert not claim()
+    story.ledger.clock.sleep(MINUTE)
+    assert claim()
 
 
 @scene("jobs")
@@ -373,6 +387,22 @@ def a_key_rotation(story):
     key = story.post("/v1/key/rotate")["verifier_key"]
     assert [str(one.verifier) for one in KeyFile(story.ledger.folder.key).signers] == [key]
     story.receipts.append(story.ledger.decide()["receipt"])
+
+
+@scene("custody")
+def a_replica_that_follows_a_rotation_and_stops(story):
+    service, path = story.ledger.service, story.ledger.folder.key
+    old, key = path.read_bytes(), handover.rotate(service, ADMIN)["verifier_key"]
+    path.write_bytes(old + path.read_bytes())
+    service.keys.reload()
+    watch = Watch(service)
+    with story.trouble():
+        watch.look()
+        watch.close()
+    watch.look()
+    watch.close()
+    assert watch.objection() is None
+    assert [str(one.verifier) for one in KeyFile(path).signers] == [key]
 
 
 @scene("custody")
