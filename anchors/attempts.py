@@ -1,4 +1,4 @@
-"""What every process must know of past requests to authorities. None of it is evidence."""
+"""What every process must know of past requests to authorities and witnesses."""
 
 from typing import NamedTuple
 
@@ -37,6 +37,14 @@ questions = Table(
     Column("digest", LargeBinary, primary_key=True),
     Column("checkpoint", Text, nullable=False),
     Column("nonce", BigInteger, nullable=False),
+)
+
+cosignatures = Table(
+    "cosignatures",
+    ATTEMPTS,
+    Column("witness", Text, primary_key=True),
+    Column("note", Text),
+    Column("error", Text),
 )
 
 

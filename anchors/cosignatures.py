@@ -4,22 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sqlalchemy import Column, Connection, Table, Text, delete, insert, select
+from sqlalchemy import Connection, delete, insert, select
 
-from medledger.anchors.attempts import ATTEMPTS
+from medledger.anchors.attempts import cosignatures
 from medledger.anchors.authority import AuthorityError, Reply, exchange
 from medledger.anchors.witness import SIZE_TYPE, origin_hash
 from medledger.ledger.proofs import ProofError, encode_b64
 from medledger.ledger.proofs.cosignature import cosigned_at
 from medledger.ledger.proofs.note import Checkpoint, VerifierKey, signatures_by, text_of
-
-cosignatures = Table(
-    "cosignatures",
-    ATTEMPTS,
-    Column("witness", Text, primary_key=True),
-    Column("note", Text),
-    Column("error", Text),
-)
 
 
 class DisagreementError(AuthorityError):

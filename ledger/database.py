@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 REVISION = "0001"
 
 # libpq's way to name several servers, which SQLAlchemy spells otherwise.
-_SEVERAL_HOSTS = re.compile(r"(postgres[^/]*://(?:[^/]*@)?)([^/@]*,[^/@?]*)(.*)")
+_SEVERAL_HOSTS = re.compile(r"(postgres[^/]*://(?:[^/]*@)?+)([^/@]*,[^/@?]*)(.*)")
 
 
 class Database:
@@ -58,7 +58,8 @@ class Database:
 
     def require_settled(self) -> None:
         """Just after a failover, replicas that saw lost commits get time to say so."""
-        self._backend.require_settled()
+        with self._outages():
+            self._backend.require_settled()
 
     def revision(self) -> str | None:
         if self.is_sqlite and not Path(str(self.url.database)).exists():
@@ -136,6 +137,8 @@ def parse_url(url: str | URL) -> URL:
         parsed = _with_several_hosts(url) or make_url(url)
     except (exc.ArgumentError, ValueError):
         parsed = URL.create("unreadable")
+    if isinstance(url, str) and re.match(r"[^/]*://[^/]*:[^/]*@[^/]*@", url):
+        raise InvalidError("in a password, write @ as %40", field="database")
     if parsed.get_backend_name() in ("postgres", "postgresql"):
         return parsed.set(drivername="postgresql+psycopg")
     if parsed.get_backend_name() != "sqlite" or parsed.database in (None, "", ":memory:"):

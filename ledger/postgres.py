@@ -46,6 +46,10 @@ _TURN = f"""SELECT
     set_config('idle_in_transaction_session_timeout', ?, true),
     set_config('lock_timeout', '{_LOCK_WAIT}s', true),
     pg_advisory_xact_lock(7882817139502245746), {_DURABLY}"""
+_NOW = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
+_MEET_TIMELINE = f"INSERT INTO timelines VALUES (?, {_NOW}) ON CONFLICT DO NOTHING"
+_IS_NEW_TIMELINE = f"""SELECT 1 FROM timelines WHERE name = ?
+    AND abs({_NOW} - first_seen) < {SETTLING * 1000} AND (SELECT count(*) > 1 FROM timelines)"""
 _SAMPLED = """SELECT attrelid::regclass::text, quote_ident(attname)
     FROM pg_attribute JOIN pg_class ON oid = attrelid
     WHERE (relnamespace, relowner) = (
@@ -60,14 +64,13 @@ _OLD_SNAPSHOTS = """SELECT FROM (
 
 class Postgres:
     def __init__(self, url: URL, for_reading: bool) -> None:
-        wanted = {"target_session_attrs": "prefer-standby" if for_reading else "read-write"}
+        wanted = {"target_session_attrs": "standby" if for_reading else "read-write"}
         url = url.set(query=_CONNECTING | wanted | dict(url.query))
         # Two pools, so that no crowd of readers can keep the writer from a connection. It is
         # READ COMMITTED whatever the server's default: it must see the commit that it waited for.
         self.engine = _engine(url, "READ COMMITTED", 2, for_reading)
         self._snapshots = _engine(url, "REPEATABLE READ", 8, for_reading)
-        self._timeline: str | None = None
-        self._settled_at = 0.0
+        self._timeline = self._settled = ""
 
     def read(self) -> Connection:
         return self._snapshots.connect()
@@ -84,8 +87,6 @@ class Postgres:
                         f"PostgreSQL has `{name}` off, so a power cut could lose or damage commits."
                         " Turn it on"
                     )
-            if self._timeline not in (None, row[2]):
-                self._settled_at = time.monotonic() + SETTLING
             self._timeline = row[2]
             yield connection
 
@@ -94,8 +95,14 @@ class Postgres:
         snapshot.commit()
 
     def require_settled(self) -> None:
-        if time.monotonic() < self._settled_at:
+        if (timeline := self._timeline) == self._settled:
+            return
+        with self.engine.begin() as connection:  # of its own, since the caller's may be undone
+            execute(connection, _MEET_TIMELINE, [timeline])
+            is_new = execute(connection, _IS_NEW_TIMELINE, [timeline])
+        if is_new:
             raise UnavailableError("the database has just failed over, and is being checked")
+        self._settled = timeline
 
     def prepare_tables(self, connection: Connection) -> None:
         """The planner's statistics would hold users' text, where no erasure reaches it."""
@@ -125,7 +132,10 @@ class Postgres:
             self.close()  # the next connection may reach the primary
             return "It is a standby, and only the primary will do"
         if isinstance(fault, errors.InsufficientPrivilege):
-            return "Run `medledger migrate --owner URL` as the role that owns the database"
+            return (
+                "A new ledger needs --owner, the URL of the role that owns the database. For one"
+                " that exists, run `medledger migrate --owner URL`"
+            )
         if isinstance(fault, errors.IdleInTransactionSessionTimeout):
             return "This process stood still while it held the write lock"
         return None
@@ -183,6 +193,8 @@ class _Driver(psycopg.Connection[Any]):
 
 def _engine(url: URL, isolation: str, size: int, for_reading: bool) -> Engine:
     pool = {"pool_size": size, "max_overflow": size, "pool_timeout": _TURN_WAIT}
+    if for_reading:  # a standby that is promoted keeps its connections
+        pool["pool_recycle"] = 60
     engine = create_engine(url, isolation_level=isolation, hide_parameters=True, **pool)
 
     @event.listens_for(engine, "do_connect")

@@ -55,3 +55,11 @@ head = Table(
     Column("lost", Text),
     Column("rebuilds", Integer, nullable=False),
 )
+
+# PostgreSQL begins a timeline at each failover. This is when the first process met each, in ms.
+timelines = Table(
+    "timelines",
+    LOG,
+    Column("name", Text, primary_key=True),
+    Column("first_seen", BigInteger, nullable=False),
+)

@@ -150,10 +150,13 @@ class Projections:
         project(self.connection, event)
 
 
+def is_whole(store: Store) -> bool:
+    return not store.size or execute(store.connection, _IS_WHOLE, [store.size - 1] * 2)[0][0]
+
+
 def require_whole(store: Store) -> None:
     """What is appended on top of emptied projections would contradict the log, for good."""
-    ((is_whole,),) = execute(store.connection, _IS_WHOLE, [store.size - 1] * 2)
-    if store.size and not is_whole:
+    if not is_whole(store):
         raise UnavailableError("the projections are empty or behind: run `medledger rebuild`")
 
 

@@ -18,6 +18,7 @@ from medledger.ledger.database import Database
 from medledger.ledger.proofs.tiles import TILE_WIDTH
 from medledger.ledger.store import FAR, Store
 from medledger.projections import tables
+from medledger.projections.projector import is_whole
 from medledger.projections.replay import erasures_in
 from medledger.projections.reprojection import project_all, project_from
 from medledger.projections.tables import PROJECTIONS
@@ -64,16 +65,18 @@ class _OvertakenError(Exception):
 class _Mending:
     def __init__(self, database: Database, scratch: Connection, mended: set[str]) -> None:
         self._database, self._scratch, self._mended = database, scratch, mended
-        self._tangled: set[Table] = set()
         with database.read() as live:
             project_all(store := Store(live), scratch)
+            # These are replaced whole, in the last step. Emptied projections hold all appends, and
+            # would let them through once they were half filled.
+            self._at_once: set[Table] = set() if is_whole(store) else set(_TABLES)
             self._start = store.start
             self._replayed = self._screened = store.size
 
     def run(self) -> int:
         settled = -FAR
         for _ in range(_ROUNDS):
-            for table in _TABLES:
+            for table in (table for table in _TABLES if table not in self._at_once):
                 self._settle(table, _within(table, settled, self._replayed))
             settled = self._replayed
             with self._database.read() as live:
@@ -83,8 +86,8 @@ class _Mending:
         with self._database.write(at_leisure=True) as live:
             self._follow(Store(live))
             for table in _TABLES:
-                rest = true() if table in self._tangled else _within(table, settled, None)
-                if table in self._tangled or self._differs(live, table, rest):
+                rest = true() if table in self._at_once else _within(table, settled, None)
+                if table in self._at_once or self._differs(live, table, rest):
                     self._replace(live, table, rest)
         return self._replayed - self._start
 
@@ -111,7 +114,7 @@ class _Mending:
                     self._screen(Store(live))
                     self._replace(live, table, within, bounds)
             except exc.IntegrityError:  # a wrong row outside this page holds one of its keys
-                self._tangled.add(table)
+                self._at_once.add(table)
                 return
 
     def _pages(self, table: Table, within: Any) -> Iterator[tuple[Any, Any]]:

@@ -1,6 +1,6 @@
 """Projecting stored events again, in place: for whoever holds the write lock, or a scratch file."""
 
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import Connection, delete, exc, select
 
 from medledger.ledger.events import Event
 from medledger.ledger.store import FAR, Store
@@ -11,6 +11,7 @@ from medledger.projections.projector import Projections, project
 from medledger.projections.replay import replay, shifted
 from medledger.projections.tables import PROJECTIONS
 from medledger.schemas.events import EVENTS
+from medledger.schemas.refusals import DamagedError
 
 _NOT_EVIDENCE = (
     "operator.",
@@ -40,7 +41,10 @@ def project_from(start: int, store: Store, target: Connection) -> None:
     for runs in replay(store, start):
         projections.begin(target)
         for run in runs:
-            projections.apply(run)
+            try:
+                projections.apply(run)
+            except exc.IntegrityError:
+                raise DamagedError(f"entry {run.first} contradicts those before it") from None
         projections.flush()
 
 

@@ -18,7 +18,6 @@ MAX_ARCHIVE_BYTES = 64 << 20
 MAX_UNPACKED_BYTES = 256 << 20
 MAX_FILES = 50_000
 
-_TOO_MUCH = f"the files may hold {MAX_UNPACKED_BYTES >> 20} MiB at most"
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 _LONGEST_PATH = 1000
 _ZIP, _GZIP = b"PK", b"\x1f\x8b"
@@ -81,10 +80,14 @@ def _is_plain(path: str) -> bool:
     return path.isprintable() and len(path) <= _LONGEST_PATH
 
 
+def _too_much() -> TooLargeError:
+    return TooLargeError(f"the files may hold {MAX_UNPACKED_BYTES >> 20} MiB at most")
+
+
 def _pieces(file: IO[bytes] | gzip.GzipFile, most: int) -> Iterator[bytes]:
     while piece := file.read(1 << 20):
         if (most := most - len(piece)) < 0:
-            raise TooLargeError(_TOO_MUCH)
+            raise _too_much()
         yield piece
 
 
@@ -93,7 +96,7 @@ def _zipped(data: bytes) -> Iterator[tuple[str, IO[bytes] | None]]:
         raise TooLargeError(f"there may be {MAX_FILES:,} files at most")
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-            raise TooLargeError(_TOO_MUCH)
+            raise _too_much()
         for member in archive.infolist():
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise MalformedError("the zip is compressed with another method than deflate")

@@ -2,7 +2,7 @@
 
 backup.json   the checkpoint, where it was taken, and each file's SHA-256
 ledger.db     the whole ledger, as SQLite
-files/        the settings, the keys and the authorities' roots
+files/        the settings, the keys, the certificate and the authorities' roots
 """
 
 import hashlib
@@ -14,19 +14,31 @@ from tempfile import TemporaryDirectory
 from sqlalchemy import URL
 
 from medledger.ledger import disk
+from medledger.ledger.clock import Clock
 from medledger.ledger.database import Database
 from medledger.ledger.keys import KeyFile
 from medledger.ledger.restore_guard import RestoreGuard
 from medledger.ledger.store import Store
 from medledger.schemas.canonical import Document
-from medledger.schemas.refusals import ConflictError, DamagedError, HaltedError, InvalidError
+from medledger.schemas.refusals import (
+    ConflictError,
+    DamagedError,
+    HaltedError,
+    InvalidError,
+    UnavailableError,
+)
 from medledger.schemas.shapes import INTEGER, SHA256, TEXT, map_of, open_object
 from medledger.schemas.validation import Schema
 from medledger.service.copying import copy_rows, prove_copy
 from medledger.service.core import Service
 from medledger.service.folder import Folder
 from medledger.service.migrating import prepare_empty
-from medledger.service.settings import DEFAULT_DATABASE, parse_settings, with_database
+from medledger.service.settings import (
+    DEFAULT_DATABASE,
+    load_settings,
+    parse_settings,
+    with_database,
+)
 from medledger.service.witnessing import heed
 from medledger.standards.instants import format_instant
 
@@ -84,7 +96,11 @@ def restore(
     text = (files if is_new else folder).settings.read_bytes()
     if database or is_new:
         text = with_database(text, database or DEFAULT_DATABASE)
-    url = parse_settings(text, "settings").database_url(folder)
+    settings = parse_settings(text, "settings")
+    settings.require_database(database)
+    url = settings.database_url(folder)
+    if not is_new:
+        _require_gone(load_settings(folder).database_url(folder), url)
     with ExitStack() as undo:
         folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         undo.callback(folder.remove_all_but, set(folder.path.iterdir()))
@@ -92,10 +108,18 @@ def restore(
         for name in manifest["sha256"] if is_new else ():
             if name.startswith(f"{_FILES}/") and backup / name != files.settings:
                 _copy(backup / name, folder.path / name.removeprefix(f"{_FILES}/"))
-        disk.save(folder.settings, text)
+        with closing(Service(folder, settings, Database(url), Clock())) as service:
+            halted = _guard(service, manifest, later)
+        disk.save(folder.settings, text)  # last, so that no copy opens before it is guarded
         undo.pop_all()
-    with closing(Service.open(folder)) as service:
-        return copied | {"data": str(folder.path), "halted": _guard(service, manifest, later)}
+    return copied | {"data": str(folder.path), "halted": halted}
+
+
+def _require_gone(own: URL, target: URL) -> None:
+    """A drill that forgot `--data` must not point a live ledger's folder at its copy."""
+    with closing(Database(own)) as database, suppress(UnavailableError, DamagedError):
+        if own != target and database.revision():
+            raise ConflictError(f"this folder's ledger is still in {database}: name a new --data")
 
 
 def _load(saved: Path, checkpoint: str, folder: Folder, url: URL, owner: str | None) -> Document:
@@ -146,10 +170,10 @@ def _read_manifest(backup: Path) -> Document:
 
 def _copy_files(service: Service, to: Folder) -> None:
     folder = service.folder
-    roots = [folder.path / one.roots for one in service.settings.authorities]
-    for path in {folder.settings, folder.key, folder.verifier_key, *roots} | set(
-        folder.builtin_authority.glob("*")
-    ):
+    named = [one.roots for one in service.settings.authorities]
+    named += filter(None, [service.settings.server.tls_cert, service.settings.server.tls_key])
+    own = {folder.settings, folder.key, folder.verifier_key, *folder.builtin_authority.glob("*")}
+    for path in own | {folder.path / name for name in named}:
         if path.is_relative_to(folder.path) and ".." not in path.relative_to(folder.path).parts:
             _copy(path, to.path / path.relative_to(folder.path))
 

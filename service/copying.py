@@ -27,7 +27,7 @@ def move(service: Service, to: str, owner: str | None) -> Document:
         raise ConflictError("MEDLEDGER_DATABASE is set, and would override the new setting")
     with closing(Database(to)) as target:
         if target.url == service.database.url:  # an earlier run got this far
-            return prove_copy(target, service.checkpoint()) | {"from": None, "to": str(target)}
+            return _rehashed(target) | {"from": None, "to": str(target)}
         if target.is_sqlite or not service.database.is_sqlite:
             raise InvalidError("this moves from SQLite to PostgreSQL. Use `backup` and `restore`")
         replicas.require_stopped(service)
@@ -37,8 +37,12 @@ def move(service: Service, to: str, owner: str | None) -> Document:
         with service.database.write() as connection:
             store = Store(connection)
             service.keys.signer_of(store.checkpoint)
-            if prepare_empty(target, owner, store.checkpoint):
-                copy_rows(store, target)
+            try:
+                if prepare_empty(target, owner, store.checkpoint):
+                    copy_rows(store, target)
+            except ConflictError as conflict:
+                advice = "If a move that was cut off left it, drop that database and make it anew"
+                raise ConflictError(f"{conflict}. {advice}") from None
             copied = prove_copy(target, store.checkpoint)
             disk.save(folder.settings, settings)
             connection.execute(text("UPDATE alembic_version SET version_num = :to"), {"to": MOVED})
@@ -63,13 +67,18 @@ def prove_copy(target: Database, checkpoint: str) -> Document:
     """Project the copy, and rehash all of it against the checkpoint."""
     with target.write(at_leisure=True) as connection:
         project_all(Store(connection), connection)
+    copied = _rehashed(target)
+    if copied["checkpoint"] != checkpoint:
+        raise DamagedError("the copy has another checkpoint")
+    return copied
+
+
+def _rehashed(target: Database) -> Document:
     for damage in filter(None, (found for _, found in rehash(target))):
         raise DamagedError(f"the copy does not verify: {damage}")
     with target.read() as connection:
         store = Store(connection)
-        if store.checkpoint != checkpoint:
-            raise DamagedError("the copy has another checkpoint")
-        return {"entries": store.size - store.start, "checkpoint": checkpoint}
+        return {"entries": store.size - store.start, "checkpoint": store.checkpoint}
 
 
 def _copy_log(log: Store, target: Connection) -> None:

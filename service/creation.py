@@ -68,6 +68,7 @@ def create(folder: Folder, plan: Plan, clock: Clock) -> Service:
     text = _SETTINGS.format(database=json.dumps(plan.database, ensure_ascii=False))
     text += "".join(choice.as_toml() for choice in plan.authorities)
     settings = parse_settings(text.encode(), "settings")
+    settings.require_database(plan.database)
     with ExitStack() as undo:
         folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Made first, so that of two `init`s at once, one stops before it has anything to undo.

@@ -17,7 +17,7 @@ from medledger.service.tables import CONTACTS
 # The triggers narrow each UPDATE further.
 _GRANTS = {
     "alembic_version": "SELECT",
-    **dict.fromkeys(["entries", "tree_nodes"], "SELECT, INSERT"),
+    **dict.fromkeys(["entries", "tree_nodes", "timelines"], "SELECT, INSERT"),
     **dict.fromkeys(["payloads", "envelopes"], "SELECT, INSERT, UPDATE (lines, erasures)"),
     "head": "SELECT, INSERT, UPDATE (checkpoint, rotations, lost, rebuilds)",
     **dict.fromkeys(

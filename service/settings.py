@@ -140,6 +140,10 @@ class Settings(BaseSettings):
             raise ValueError("standby_database and database must both be PostgreSQL")
         return self
 
+    def require_database(self, wanted: str | None) -> None:
+        if wanted not in (None, self.database):
+            raise InvalidError("names another database, and would win", field="MEDLEDGER_DATABASE")
+
     def database_url(self, folder: Folder) -> URL:
         """A SQLite file is found from the data folder, so that the folder can be moved."""
         url = parse_url(self.database)

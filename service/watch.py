@@ -57,6 +57,7 @@ class Watch:
         if not service.database.is_sqlite:  # first, so that it is heard even while halted
             replicas.announce(service, self._id)
         service.check_signing()
+        service.database.require_settled()
         with service.read() as store:
             service.keys.signer_of(store.checkpoint)
             service.read_clock(store).require()

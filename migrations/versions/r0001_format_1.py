@@ -60,6 +60,7 @@ def _create_log() -> None:
         *_optional(lost=_TEXT),
         *_required(rebuilds=sa.Integer),
     )
+    op.create_table("timelines", *_key(name=_TEXT), *_required(first_seen=_BIG))
     op.execute("INSERT INTO head VALUES (0, '', '[]', NULL, 0)")
 
 
@@ -83,6 +84,8 @@ def _guard_postgresql() -> None:
     here = op.get_bind().scalar(sa.text("SELECT quote_ident(current_schema())"))
     last = f"FROM {here}.entries ORDER BY first_seq DESC LIMIT 1"
     end = f"coalesce((SELECT first_seq + count {last}), 0)"
+    size = "nullif(split_part({}.checkpoint, E'\\n', 2), '')::bigint"
+    op.execute("ALTER TABLE entries ADD CHECK (count > 0)")  # or the end could be moved back
     allowed = {
         "refuse_change": "FALSE",
         # A chunk that began inside another would be read in its place.
@@ -90,7 +93,8 @@ def _guard_postgresql() -> None:
         "only_with_an_entry": f"(SELECT xmin = pg_current_xact_id()::xid {last})",
         "only_forward": (
             f"NEW.base = (SELECT max(base) FROM {here}.head)"
-            f" AND NEW.base + split_part(NEW.checkpoint, E'\\n', 2)::bigint = {end}"
+            f" AND NEW.base + {size.format('NEW')} = {end}"
+            f" AND {size.format('NEW')} > coalesce({size.format('OLD')}, 0)"
         ),
         "only_as_successor": f"NEW.base = {end}",
     }

@@ -15,6 +15,7 @@ from medledger.service.core import Service
 from medledger.service.demo.samples import CHEST, generation, heldout_result
 from medledger.service.folder import Folder
 from tests.support.cli import save
+from tests.support.doctoring import unguarded
 from tests.support.ledgers import ISSUER, Ledger, a_passport, a_record, a_submission
 from tests.support.needs import ROOT
 
@@ -298,9 +299,7 @@ def test_a_broken_authority_fails_no_command_and_shows_in_the_status(cli):
 def test_a_damaged_store_is_exported_for_the_verifier_to_name(cli, database):
     cli("init", "--database", database)
     seq = cli("token", "create", "ward", "--role", "host", "--json").json["seq"]
-    with closing(Service.open(Folder(DATA))) as service, service.database.write() as connection:
-        table = "" if connection.dialect.name == "sqlite" else "ON payloads"
-        connection.exec_driver_sql(f"DROP TRIGGER payloads_no_update {table}")
+    with closing(Service.open(Folder(DATA))) as service, unguarded(service.database) as connection:
         connection.execute(
             payloads.update().where(payloads.c.first_seq == seq).values(lines=b"rot")
         )

@@ -18,7 +18,7 @@ from tests.support import backups
 from tests.support.ledgers import ADMIN, Ledger, a_record, a_submission
 from tests.support.load import Hosts
 from tests.support.postgres import as_role
-from tests.support.server import Server
+from tests.support.server import Server, certificate
 
 
 def opened(path):
@@ -169,3 +169,35 @@ def test_a_ledger_moves_to_postgresql_with_every_hash_unchanged(tmp_path, with_r
         assert not copy.service.database.is_sqlite
         assert_same(copy, files, body)
     assert "delete it" in cli("doctor", status=None).out
+    assert "Moved and verified" in cli("migrate-store", url).out
+
+
+def test_a_restore_that_cannot_be_guarded_leaves_no_ledger(cli):
+    cli("init")
+    cli("backup", "saved")
+    cli("init", "--data", "another")
+    held = ["--checkpoint", "another/last-checkpoint.json"]
+    cli("restore", "saved", "--data", "new", *held, status=1)
+    assert Folder(Path("new")).is_empty()
+
+
+def test_a_restore_goes_only_where_it_was_told_and_leaves_a_live_folder_alone(cli, monkeypatch):
+    cli("init")
+    cli("backup", "saved")
+    settings, other = Path("medledger-data/medledger.toml"), ["--database", "sqlite:///other.db"]
+    before = settings.read_bytes()
+    assert "is still in" in cli("restore", "saved", *other, status=1).err
+    assert settings.read_bytes() == before
+    monkeypatch.setenv("MEDLEDGER_DATABASE", "sqlite:///third.db")
+    for command in ["restore", "saved"], ["init"]:
+        assert "MEDLEDGER_DATABASE" in cli(*command, *other, "--data", "new", status=1).err
+
+
+def test_a_restored_ledger_has_its_certificate(cli):
+    cli("init")
+    certificate(data := Path("medledger-data"))
+    settings = data / "medledger.toml"
+    settings.write_text(settings.read_text().replace("# tls_", "tls_"))
+    cli("backup", "saved")
+    cli("restore", "saved", "--data", "drill")
+    assert "cert.pem is valid until" in cli("doctor", "--data", "drill").out

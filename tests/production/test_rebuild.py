@@ -4,8 +4,10 @@ from contextlib import closing
 
 import pytest
 
+from medledger.ledger import rows
 from medledger.projections import rebuild, totals
 from medledger.projections.tables import PROJECTIONS
+from medledger.schemas.refusals import UnavailableError
 from tests.support.ledgers import a_record, a_submission
 from tests.support.load import Hosts, assert_nothing_lost
 from tests.support.server import Server
@@ -92,3 +94,23 @@ def test_export_works_with_every_projection_destroyed_and_nothing_is_appended(li
     cli("rebuild", *here)
     assert live.decide()["new"]
     cli("rebuild", "--check", *here)
+
+
+def test_a_rebuild_of_emptied_projections_lets_no_append_through_until_it_ends(lite, monkeypatch):
+    lite.decide(body := a_submission(), "first")
+    doctor(lite, *(f"DELETE FROM {name}" for name in PROJECTIONS.tables))
+    copy = rows.copy
+
+    def cut_off(table, *rest):
+        if table.name == "tokens":
+            raise KeyboardInterrupt
+        copy(table, *rest)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(rows, "copy", cut_off)
+        rebuild.rebuild(lite.service.database)
+    lite.restart()
+    with pytest.raises(UnavailableError, match="medledger rebuild"):
+        lite.decide(body, "first")
+    rebuild.rebuild(lite.service.database)
+    assert not lite.decide(body, "first")["new"]

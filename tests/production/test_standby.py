@@ -134,7 +134,21 @@ def test_a_failover_that_loses_commits_halts_every_replica_until_a_recovery(pair
                 late.decide()
             recovered = handover.recover(late.service, ADMIN, None, "a failover", None)
             assert recovered["highest"] > recovered["surviving"]
-            assert late.decide()["new"]
+            assert eventually(late.decide)["new"]
+
+
+def test_a_process_that_starts_just_after_a_failover_lets_the_others_object_first(pair, tmp_path):
+    primary, standby = pair
+    with closing(Ledger.create(tmp_path / "data", database=primary.both)) as ledger:
+        catch_up(primary, standby)
+        primary.control("stop")
+        standby.execute("SELECT pg_promote()")
+        ledger.restart()
+        with pytest.raises(UnavailableError, match="just failed over"):
+            ledger.decide()
+        assert eventually(ledger.decide)["new"]
+        ledger.restart()
+        assert ledger.decide()["new"]
 
 
 def test_a_checkpoint_that_a_replica_only_served_is_remembered_too(pair, tmp_path):
@@ -181,6 +195,9 @@ def test_reads_go_to_a_standby_only_while_it_has_all_that_the_primary_has(
         assert ledger.audit()["steps"][0]["outcome"] == "verified"
         standby.control("stop")
         assert board.get(f"/v1/passports/{sha256}").json()["status"] == "revoked"
+        assert "the primary takes all reads" in str(examine(ledger.service))
+        standby.control("start")
+        wait_until(lambda: is_on_standby(ledger))
 
 
 def test_a_standby_that_is_passed_off_as_the_primary_halts_nothing(pair, tmp_path, monkeypatch):
