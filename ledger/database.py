@@ -44,12 +44,13 @@ class Database:
             yield connection
 
     @contextmanager
-    def write(self, *, at_leisure: bool = False) -> Iterator[Connection]:
+    def write(self, *, at_leisure: bool = False, wait: bool = True) -> Iterator[Connection]:
         """The write lock, across all processes. The commit is durable when the block ends.
 
         So is all that it read. A holder that falls silent loses the lock, unless `at_leisure`.
+        One that will not `wait`, for the lock or for a network, gets BusyError.
         """
-        with self._outages(), self._backend.write(at_leisure) as connection:
+        with self._outages(), self._backend.write(at_leisure, wait) as connection:
             yield connection
 
     def await_standby(self, snapshot: Connection) -> None:

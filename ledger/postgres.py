@@ -15,7 +15,7 @@ from psycopg import errors
 from sqlalchemy import URL, Connection, Engine, create_engine, event
 
 from medledger.ledger.statements import execute
-from medledger.schemas.refusals import UnavailableError
+from medledger.schemas.refusals import BusyError, UnavailableError
 
 # In seconds. A frozen replica loses the lock before those that wait for it give up.
 _SILENCE, _LOCK_WAIT, _TURN_WAIT, _COMMIT_WAIT = 10, 12, 15, 10
@@ -76,7 +76,9 @@ class Postgres:
         return self._snapshots.connect()
 
     @contextmanager
-    def write(self, at_leisure: bool) -> Iterator[Connection]:
+    def write(self, at_leisure: bool, wait: bool) -> Iterator[Connection]:
+        if not wait:
+            raise BusyError("the database is across a network")
         with self.engine.begin() as connection:
             driver: Any = connection.connection.driver_connection
             with driver.within(_TURN_WAIT, "the write lock"):

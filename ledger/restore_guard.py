@@ -6,7 +6,6 @@ replica that finds one lost says so in the database, which halts the replicas th
 """
 
 import fcntl
-import io
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -66,11 +65,15 @@ class RestoreGuard:
 
     def has_news(self) -> bool:
         """Whether another process has signed or been shown anything since this one last signed."""
-        with suppress(FileNotFoundError), io.FileIO(self._last) as file:
-            if file.read().rstrip() != self._own_text:
-                return True
+        with suppress(FileNotFoundError):
+            descriptor = os.open(self._last, os.O_RDONLY)
+            try:
+                if _contents(descriptor).rstrip() != self._own_text:
+                    return True
+            finally:
+                os.close(descriptor)
         is_behind = self._seen and (self._own is None or self._own.order < self._seen.order)
-        return bool(is_behind) or self._shown.exists()
+        return bool(is_behind) or os.access(self._shown, os.F_OK)
 
     def lost(self, store: Store, known: list[Signed] | None = None) -> Signed | None:
         """The highest checkpoint that the log lacks. Pass `known` if the store is a snapshot."""
@@ -101,7 +104,7 @@ class RestoreGuard:
             descriptor = os.open(self._last, os.O_RDWR | os.O_CREAT, 0o600)
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
-                held = os.read(descriptor, 1 << 20)
+                held = _contents(descriptor)
                 newest = None if held.rstrip() == superseded else _parse(held)
                 if newest is None or newest.order < signed.order:
                     os.pwrite(descriptor, text.ljust(len(held)), 0)
@@ -126,6 +129,11 @@ def contains(store: Store, note: str) -> bool:
     if any(one.is_recovery and one.old.name == signed.origin for one in handovers):
         return True
     return signed.size <= store.size and root_at(signed.size, store.nodes) == signed.root
+
+
+def _contents(descriptor: int) -> bytes:
+    """Every commit reads it twice, and a file object would take three times as long."""
+    return os.pread(descriptor, os.lseek(descriptor, 0, os.SEEK_END), 0)
 
 
 def _read(path: Path) -> Iterator[Signed]:

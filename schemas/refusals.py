@@ -89,6 +89,10 @@ class UnavailableError(RefusalError):
     title = "Try again later"
 
 
+class BusyError(UnavailableError):
+    """The write lock was asked for without waiting, and is not to be had."""
+
+
 class HaltedError(UnavailableError):
     title = "The ledger has stopped signing"
 

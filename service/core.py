@@ -9,12 +9,13 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from medledger.ledger.clock import Clock, ClockGuard, Reading
+from medledger.ledger.committer import Committer, Request
 from medledger.ledger.database import Database
 from medledger.ledger.keys import KeyFile
 from medledger.ledger.proofs.note import COSIGNER, VerifierKey
 from medledger.ledger.proofs.receipt import Receipt
 from medledger.ledger.restore_guard import RestoreGuard, Signed, halt
-from medledger.ledger.sequencer import Request, Sequencer
+from medledger.ledger.sequencer import Sequencer
 from medledger.ledger.store import Store
 from medledger.ledger.turn import Turn
 from medledger.projections import access, timeline
@@ -52,14 +53,9 @@ class Service:
         self.memory = Memory(clock)
         self.standby = Standby(settings.standby_database) if settings.standby_database else None
         self._safe_checkpoint = ""
-        self._sequencer = Sequencer(
-            database,
-            self.keys,
-            self._guard,
-            self.restore_guard,
-            Projections(self._forget_reviewers),
-            settings.queue_limit,
-        )
+        projections = Projections(self._forget_reviewers)
+        committer = Committer(database, self.keys, self._guard, self.restore_guard, projections)
+        self._sequencer = Sequencer(committer, settings.queue_limit)
         # Requests that wait on a slow authority must not use up the threads that appends need.
         self.anchoring_slots = threading.Semaphore(4)
         self.has_written = False

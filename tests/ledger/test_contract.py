@@ -232,8 +232,8 @@ def test_a_commit_that_fails_gives_no_receipt_and_its_retry_is_exact(ledger, mon
     )
 
     @contextmanager
-    def cut_off():
-        with write() as connection:
+    def cut_off(**how):
+        with write(**how) as connection:
             yield connection
             if not stored:
                 raise UnavailableError("cut off")

@@ -53,7 +53,7 @@ def transactions_in(*patterns):
         for pattern in patterns
         for path in ROOT.glob(pattern)
         for number, line in enumerate(path.read_text().splitlines(), 1)
-        if re.search(r"\.write\((at_leisure=True)?\)", line)
+        if re.search(r"\.write\((at_leisure=True|wait=wait)?\)", line)
     }
     assert found
     return found
