@@ -9,6 +9,7 @@ from medledger.ledger.proofs.note import Checkpoint
 from medledger.ledger.proofs.tiles import TILE_WIDTH, Tile
 from medledger.ledger.proofs.tree import HASH_SIZE, leaf_hash, root_at, root_of
 from medledger.schemas.limits import MAX_DOCUMENT_BYTES
+from medledger.schemas.lines import split_lines
 
 MAX_NOTE_BYTES = 64 * 1024
 
@@ -57,7 +58,7 @@ class LogReader:
 
     def _lines(self, tile: Tile) -> list[bytes]:
         data = self.bundle.read(tile.path, tile.width * (MAX_DOCUMENT_BYTES + 1))
-        lines = data.split(b"\n", TILE_WIDTH + 1)
+        lines = split_lines(data, TILE_WIDTH + 1)
         if rest := lines.pop():
             lines.append(rest + b"\n")  # an unfinished line matches no hash
         return lines

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import zstandard
 
 from medledger.ledger.proofs.tiles import TILE_WIDTH, envelope_line
+from medledger.schemas.lines import split_lines
 
 
 class _Codecs(threading.local):
@@ -38,7 +39,7 @@ def pack(lines: Sequence[bytes]) -> bytes:
 def unpack(chunk: bytes) -> list[bytes] | None:
     """None if it is damaged."""
     try:
-        return _codecs.decompress(chunk).split(b"\n")
+        return split_lines(_codecs.decompress(chunk))
     except (zstandard.ZstdError, TypeError, MemoryError):
         return None
 

@@ -1,8 +1,9 @@
 """Reading and writing the log's tables, inside a transaction that the caller holds."""
 
+from binascii import hexlify
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import groupby, pairwise
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import orjson
 from sqlalchemy import Connection, Table, insert, update
@@ -11,7 +12,7 @@ from medledger.ledger import tables
 from medledger.ledger.chunks import Packed, pack, unpack
 from medledger.ledger.database import REVISION, objection_to
 from medledger.ledger.proofs import ProofError, tiles
-from medledger.ledger.proofs.entry import ERASED, Entry, payload_of
+from medledger.ledger.proofs.entry import ERASED, Columns, Entry, payload_of
 from medledger.ledger.proofs.note import Checkpoint
 from medledger.ledger.proofs.receipt import Receipt, make_receipt
 from medledger.ledger.proofs.tiles import TILE_HEIGHT, TILE_WIDTH, Tile
@@ -21,7 +22,8 @@ from medledger.ledger.proofs.tree import (
     Growth,
     Node,
     check_inclusion,
-    leaf_hash,
+    digests,
+    leaf_hashes,
     prove_inclusion,
     root_of,
     subtrees,
@@ -60,6 +62,7 @@ class Store:
         self.connection, self._at_most = connection, base
         # Not `cached_property`: before Python 3.12, one stalled read would hold its lock for all.
         self._row: _Head | None = None
+        self._unpacked: dict[Table, tuple[bytes, list[bytes] | None]] = {}
 
     @property
     def _head(self) -> _Head:
@@ -146,21 +149,22 @@ class Store:
         return tiles.envelope_of(self.lines(tables.envelopes, range(seq, seq + 1))[0])
 
     def lines(self, table: Table, span: range, *, in_place_of_lost: bytes = b"") -> list[bytes]:
-        found: dict[int, bytes] = {}
+        # A chunk without envelopes is not stored.
+        gap = b"" if table is tables.envelopes else in_place_of_lost or None
+        found: list[Any] = [gap] * len(span)
         for first, chunk in self._chunks(table, span):
             try:
-                found.update(enumerate(_unpack(table, first, chunk), first))
+                held = self._unpack(table, first, chunk)
             except DamagedError:
                 if not in_place_of_lost:
                     raise
-        if table is tables.envelopes:  # a chunk without envelopes is not stored
-            return [found.get(seq, b"") for seq in span]
-        try:
-            return [
-                found.get(seq, in_place_of_lost) if in_place_of_lost else found[seq] for seq in span
-            ]
-        except KeyError as missing:
-            raise DamagedError(f"position {missing} is missing from {table.name}") from None
+                continue
+            held = held[max(span.start - first, 0) : span.stop - first]
+            at = max(first - span.start, 0)
+            found[at : at + len(held)] = held
+        if gap is None and None in found:
+            raise DamagedError(f"position {span[found.index(None)]} is missing from {table.name}")
+        return found
 
     def nodes(self, wanted: Collection[Node]) -> dict[Node, bytes]:
         stored = {self._node_id(node): node for node in wanted if node[0] >= _LOWEST_STORED}
@@ -172,7 +176,7 @@ class Store:
         for _, group in groupby(low, lambda node: node[0] >> _LOWEST_STORED):
             near = list(group)
             span = range(near[0][0], max(start + (1 << height) for start, height in near))
-            leaves = list(map(leaf_hash, self.lines(tables.entries, span)))
+            leaves = leaf_hashes(self.lines(tables.entries, span))
             for start, height in near:
                 at = start - span.start
                 found[height, start >> height] = root_of(leaves[at : at + (1 << height)])
@@ -198,34 +202,39 @@ class Store:
         table = _TABLE_OF.get(tile.folder, tables.entries)
         lines = self.lines(table, tile.positions, in_place_of_lost=b"unreadable")
         if tile.folder not in _TABLE_OF:
-            return b"".join(map(leaf_hash, lines))
+            return b"".join(leaf_hashes(lines))
         return (tiles.pack_entries if table is tables.entries else tiles.pack_lines)(lines)
 
-    def checked(self, tile: Tile) -> list[tuple[Entry, bytes]]:
+    def checked(self, tile: Tile) -> tuple[Columns, list[bytes]]:
         """A tile's entries and payload lines. Raises on anything that the head does not sign."""
         span = tile.positions
-        stored = self.lines(tables.entries, span)
-        rows = list(zip(map(_parse, span, stored), self.lines(tables.payloads, span), strict=True))
-        for seq, (entry, line) in enumerate(rows, span.start):
-            if not entry.commits_to(line) and line != ERASED:
-                raise DamagedError(f"the payload of entry {seq} does not match its hash")
+        stored, lines = self.lines(tables.entries, span), self.lines(tables.payloads, span)
+        try:
+            columns = Columns.parse(tiles.pack_entries(stored))
+        except (ProofError, OverflowError):
+            columns = None
+        if not columns or hexlify(b"".join(digests(lines))) != b"".join(columns.payload_hashes):
+            for seq, entry, line in zip(span, stored, lines, strict=True):
+                if not _parse(seq, entry).commits_to(line) and line != ERASED:
+                    raise DamagedError(f"the payload of entry {seq} does not match its hash")
+        assert columns  # or one of them would not have parsed
         # The root over all the tiles is the root of the tree, so each is one leaf of that.
         count, root = -(-self.size // TILE_WIDTH), Checkpoint.unverified(self.checkpoint).root
         proof = prove_inclusion(span.start, self.size, self.nodes)[(tile.width - 1).bit_length() :]
         try:
-            check_inclusion(root_of(list(map(leaf_hash, stored))), tile.number, count, proof, root)
+            check_inclusion(root_of(leaf_hashes(stored)), tile.number, count, proof, root)
         except ProofError:
             among = f"{span[0]} to {span[-1]}"
             raise DamagedError(
                 f"entries {among}, or their hashes, are not the signed ones"
             ) from None
-        return rows
+        return columns, lines
 
     def check_nodes(self, tile: Tile) -> None:
         """The stored hashes that a tile's entries complete. Receipts are made of them."""
         span = tile.positions
         frontier = Frontier(span.start, self.nodes(subtrees(0, span.start)))
-        fresh = frontier.grow(list(map(leaf_hash, self.lines(tables.entries, span))))
+        fresh = frontier.grow(leaf_hashes(self.lines(tables.entries, span)))
         if self.nodes(due := fresh.new_from(_LOWEST_STORED)) != due:
             raise DamagedError(f"a stored hash over entries {span[0]} to {span[-1]} is wrong")
 
@@ -268,7 +277,7 @@ class Store:
             for first, chunk in self._chunks(
                 table, range(start, min(start + 16 * TILE_WIDTH, span.stop))
             ):
-                held = _unpack(table, first, chunk)
+                held = self._unpack(table, first, chunk)
                 lines = [
                     ERASED if one and seq in span else one for seq, one in enumerate(held, first)
                 ]
@@ -283,16 +292,20 @@ class Store:
         rows = execute(self.connection, _CHUNKS.format(table.name), bounds)
         return [(first + start, chunk) for first, chunk in rows] if start else rows
 
+    def _unpack(self, table: Table, first: int, chunk: bytes) -> list[bytes]:
+        """A proof, or a walk from tile to tile, asks for one chunk several times in a row."""
+        last, lines = self._unpacked.get(table, (None, None))
+        if last != chunk:
+            lines = unpack(chunk)
+            self._unpacked[table] = chunk, lines
+        if lines is None:
+            raise DamagedError(f"the chunk of {table.name} at position {first} is unreadable")
+        return lines
+
     def _node_id(self, node: Node) -> int:
         """Ordered by the size at which a node is completed, so that rows only go at the end."""
         height, index = node
         return ((index + 1) << height) - self.start << 6 | height
-
-
-def _unpack(table: Table, first: int, chunk: bytes) -> list[bytes]:
-    if (lines := unpack(chunk)) is None:
-        raise DamagedError(f"the chunk of {table.name} at position {first} is unreadable")
-    return lines
 
 
 def _parse(seq: int, data: bytes) -> Entry:

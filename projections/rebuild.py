@@ -11,7 +11,20 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from sqlalchemy import URL, Connection, Table, delete, exc, false, inspect, select, true
+from sqlalchemy import (
+    URL,
+    Connection,
+    Table,
+    Text,
+    cast,
+    delete,
+    exc,
+    false,
+    func,
+    inspect,
+    select,
+    true,
+)
 
 from medledger.ledger import rows
 from medledger.ledger.database import Database
@@ -128,11 +141,18 @@ class _Mending:
                 return
 
     def _differs(self, live: Connection, table: Table, within: Any, bounds: Any = ()) -> bool:
-        held, due = (
-            set(one.execute(select(table).where(within, *_between(one, table, bounds))).all())
-            for one in (live, self._scratch)
-        )
-        return held != due
+        def differ(*columns: Any) -> bool:
+            held, due = (
+                set(one.execute(select(*columns).where(within, *_between(one, table, bounds))))
+                for one in (live, self._scratch)
+            )
+            return held != due
+
+        if table.name != tables.decisions.name:
+            return differ(table)
+        # Its rows are many, and all integers. Spelled out, they differ also if their order does.
+        spelled = [func.aggregate_strings(cast(column, Text), ",") for column in table.columns]
+        return differ(*spelled) and differ(table)
 
     def _replace(self, live: Connection, table: Table, within: Any, bounds: Any = ()) -> None:
         live.execute(delete(table).where(within, *_between(live, table, bounds)))

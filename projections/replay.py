@@ -1,11 +1,13 @@
 """The stored log as events: every log of it in order, with what stands in for erased payloads."""
 
 from collections.abc import Iterator
+from functools import cache, partial
+from itertools import count, groupby, islice
 
 from medledger.ledger import tables
 from medledger.ledger.events import Run
 from medledger.ledger.proofs import tiles
-from medledger.ledger.proofs.entry import ERASED, payload_of
+from medledger.ledger.proofs.entry import ERASED, parse_time, payload_of
 from medledger.ledger.store import FAR, Store
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import DamagedError
@@ -17,28 +19,28 @@ _POINTING = ("erasure.", "payload.", "attachment.", "hold.", "finding.", *FROM_F
 
 def replay(store: Store, start: int = -FAR) -> Iterator[list[Run]]:
     """Every event from `start`, a tile at a time. Raises on anything that the heads do not sign."""
-    stand_ins: dict[int, Document] | None = None
+    stand_ins = cache(partial(_stand_ins, store))
+
+    def payload(seq: int, line: bytes) -> Document:
+        if line != ERASED:
+            return payload_of(line)
+        if seq not in stand_ins():
+            raise DamagedError(f"the payload of entry {seq} is gone, with no event to say so")
+        return stand_ins()[seq]
+
     for zero, log in store.logs():
         for tile in tiles.tiles_in(tiles.ENTRIES, log.size):
-            if (done := max(start - zero - tile.positions.start, 0)) >= tile.width:
+            first = zero + tile.positions.start
+            if (at := max(start - first, 0)) >= tile.width:
                 continue
-            runs, alike = [], None
-            first = zero + tile.positions.start + done
-            for seq, (entry, line) in enumerate(log.checked(tile)[done:], first):
-                if alike != (alike := (entry.type, entry.actor, entry.recorded_utc)):
-                    payloads: list[Document] = []
-                    runs.append(Run(seq, entry.type, entry.actor, entry.recorded, payloads))
-                if line != ERASED:
-                    payloads.append(
-                        shifted(entry.type, payload_of(line), zero) if zero else payload_of(line)
-                    )
-                    continue
-                stand_ins = _stand_ins(store) if stand_ins is None else stand_ins
-                if seq not in stand_ins:
-                    raise DamagedError(
-                        f"the payload of entry {seq} is gone, with no event to say so"
-                    )
-                payloads.append(stand_ins[seq])
+            runs, (columns, lines) = [], log.checked(tile)
+            whose = zip(columns.types, columns.actors, columns.times, strict=True)
+            for alike, group in groupby(islice(whose, at, None)):
+                kind, actor, utc = (member.decode() for member in alike)
+                seq, part = first + at, lines[at : (at := at + len(list(group)))]
+                payloads = list(map(payload, count(seq), part))
+                payloads = [shifted(kind, one, zero) for one in payloads] if zero else payloads
+                runs.append(Run(seq, kind, actor, parse_time(utc), payloads))
             yield runs
 
 

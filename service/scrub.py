@@ -66,10 +66,10 @@ def rehash(
 
 def _check(store: Store, log: Store, zero: int, tile: Tile) -> None:
     tile = Tile.at(tiles.ENTRIES, tile.number, log.size)
-    rows = zip(log.checked(tile), log.lines(tables.envelopes, tile.positions), strict=True)
+    rows = zip(log.checked(tile)[1], log.lines(tables.envelopes, tile.positions), strict=True)
     log.check_nodes(tile)
     gone = list(erasures.erased_attachments(store.connection, store.size))
-    for seq, ((_, line), envelope) in enumerate(rows, zero + tile.positions.start):
+    for seq, (line, envelope) in enumerate(rows, zero + tile.positions.start):
         if line == ERASED:
             erasures.payload_or_stand_in(store.connection, seq, line)
         elif envelope != ERASED or not any(seq in span for span in gone):

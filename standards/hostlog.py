@@ -11,6 +11,7 @@ from nacl.signing import SigningKey
 from medledger.schemas.canonical import Document, canonical_json, digest_of, parse_json
 from medledger.schemas.hosts import RUN_DOMAIN, RUN_STATEMENT
 from medledger.schemas.limits import MAX_BATCH
+from medledger.schemas.lines import split_lines
 from medledger.schemas.refusals import InvalidError, RefusalError
 from medledger.standards.passport import is_signed_by, signature_of
 
@@ -113,7 +114,9 @@ class SignedRun:
     @classmethod
     def decode(cls, data: bytes) -> Self:
         """Refuses a run whose lines are not those of its statement. Checks no signature."""
-        text, *rows = data.removesuffix(b"\n").split(b"\n", 2 * MAX_BATCH + 2)
+        text, *rows = split_lines(data, 2 * MAX_BATCH + 3)
+        if rows and not rows[-1]:  # what follows the last line's end
+            rows.pop()
         statement = parse_statement(text)
         if len(rows) != 1 + 2 * statement["count"]:
             raise InvalidError(

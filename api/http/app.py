@@ -6,7 +6,6 @@ from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Receive, Scope, Send
 
 from medledger.api.console import routes as console
 from medledger.api.http import (
@@ -25,7 +24,6 @@ from medledger.api.http import (
     results,
     tools,
 )
-from medledger.api.http.appends import Appender
 from medledger.api.http.openapi import PROBLEMS
 from medledger.schemas.limits import MAX_BATCH, MAX_BODY_BYTES, MAX_DEPTH
 from medledger.schemas.refusals import RefusalError
@@ -70,15 +68,3 @@ def create_app(service: Service, operator: Caller | None = None) -> FastAPI:
     for kind in RefusalError, RequestValidationError, HTTPException, Exception:
         app.add_exception_handler(kind, responses.handle)
     return app
-
-
-def with_fast_appends(app: FastAPI) -> ASGIApp:
-    """Sends decisions straight to their handler: routing would cost more than the append itself."""
-    appender = Appender(app.state.service)
-
-    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-        scope["app"] = app
-        is_append = scope.get("path") == "/v1/decisions" and scope.get("method") == "POST"
-        await (appender if is_append else app)(scope, receive, send)
-
-    return dispatch

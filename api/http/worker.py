@@ -14,9 +14,10 @@ from fastapi import FastAPI
 from starlette.concurrency import run_in_threadpool
 from starlette.types import ASGIApp
 
-from medledger.api.http.app import create_app, with_fast_appends
+from medledger.api.http.app import create_app
 from medledger.api.http.door import Door
 from medledger.api.http.metrics import Instruments
+from medledger.api.http.shortcuts import with_shortcuts
 from medledger.service import scheduler
 from medledger.service.core import Service
 from medledger.service.folder import Folder
@@ -51,7 +52,7 @@ def worker() -> ASGIApp:
     # Requests make many objects and few cycles, and the collector's defaults suit the opposite.
     gc.freeze()
     gc.set_threshold(200_000)
-    return Door(with_fast_appends(app), service.settings, instruments)
+    return Door(with_shortcuts(app), service.settings, instruments)
 
 
 def _note_stop_signals(app: FastAPI) -> None:

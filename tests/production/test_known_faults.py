@@ -87,6 +87,8 @@ def test_each_column_of_the_log_changed_in_turn_is_caught_or_changes_no_evidence
     seq = ledger.decide()["seq"]
     ledger.anchor()
     honest, stored = served(ledger), stored_tables(database)
+    if database.is_sqlite:  # which has no failover, and so no row there
+        names = [name for name in names if name != "timelines"]
     for column in (column for name in names for column in stored[name].columns):
         rows = rows_of(database, column.table)
         (row,) = [
@@ -218,8 +220,8 @@ def pausing(ledger, monkeypatch):
     write, paused, go_on = ledger.service.database.write, threading.Event(), threading.Event()
 
     @contextmanager
-    def slow():
-        with write() as connection:
+    def slow(**how):
+        with write(**how) as connection:
             yield connection
             paused.set()
             go_on.wait()

@@ -12,8 +12,9 @@ from nacl.signing import SigningKey
 
 from medledger import runtime
 from medledger.anchors.token import read_roots
-from medledger.api.http.app import create_app, with_fast_appends
+from medledger.api.http.app import create_app
 from medledger.api.http.inprocess import InProcess
+from medledger.api.http.shortcuts import with_shortcuts
 from medledger.audit.live import Live
 from medledger.audit.trust import Trust
 from medledger.audit.verify import verify
@@ -194,7 +195,7 @@ class Ledger:
         return gate
 
     def http(self, token=None):
-        return Http(with_fast_appends(create_app(self.service)), token)
+        return Http(with_shortcuts(create_app(self.service)), token)
 
 
 class Http:

@@ -348,11 +348,13 @@ def a_scrub(story):
 
 @scene("jobs")
 def a_rebuild(story):
-    seq, database = story.ledger.decide()["seq"], story.ledger.service.database
-    with database.write() as connection:
-        connection.exec_driver_sql(f"DELETE FROM decisions WHERE seq = {seq}")
-    assert story.job("/v1/jobs/rebuild")["entries"] == story.ledger.size
-    assert rebuild.check(database)["equal"]
+    """Without the last entry's row it mends all at once, and otherwise a page at a time."""
+    for some in 1, 2:
+        seq, database = story.ledger.decide(some)["seq"], story.ledger.service.database
+        with database.write() as connection:
+            connection.exec_driver_sql(f"DELETE FROM decisions WHERE seq = {seq}")
+        assert story.job("/v1/jobs/rebuild")["entries"] == story.ledger.size
+        assert rebuild.check(database)["equal"]
 
 
 @scene("jobs")

@@ -1,0 +1,42 @@
+"""Two routes that skip FastAPI, whose routing and dependencies would cost more than they do."""
+
+import asyncio
+import re
+from contextlib import suppress
+from types import SimpleNamespace
+
+from fastapi import FastAPI, Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from medledger.api.http.appends import Appender
+from medledger.api.http.requests import caller_of
+from medledger.api.http.responses import as_json
+from medledger.schemas.canonical import Document
+from medledger.schemas.refusals import RefusalError
+from medledger.service import reading
+from medledger.standards.roles import Permission
+
+_ENTRY = re.compile("/v1/entries/([0-9]{1,18})")
+_ENTRY_ROUTE = SimpleNamespace(path="/v1/entries/{seq}")
+
+
+def with_shortcuts(app: FastAPI) -> ASGIApp:
+    appender = Appender(app.state.service)
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        scope["app"], method, path = app, scope.get("method"), scope.get("path", "")
+        handler: ASGIApp = app
+        if method == "POST" and path == "/v1/decisions":
+            handler = appender
+        elif method == "GET" and not scope["query_string"] and (asked := _ENTRY.fullmatch(path)):
+            with suppress(RefusalError):  # the route itself says why
+                handler = as_json(await asyncio.to_thread(_entry, Request(scope), int(asked[1])))
+                scope["route"] = _ENTRY_ROUTE
+        await handler(scope, receive, send)
+
+    return dispatch
+
+
+def _entry(request: Request, seq: int) -> Document:
+    (caller := caller_of(request)).require(Permission.READ_PASSPORTS)
+    return reading.entry(request.app.state.service, caller, seq, None)
