@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .uv/bin/uv
 BIN := .venv/bin
 
-.PHONY: install demo demo-results run test test-production lint wheel-check bench bench-console bench-replicas soak
+.PHONY: install demo demo-results reference run test test-production lint wheel-check bench bench-console bench-replicas soak
 
 install: .venv/.installed
 
@@ -20,6 +20,9 @@ demo: install
 
 demo-results: install
 	PATH="$(abspath $(BIN)):$$PATH" bash examples/evaluation/demo-results.sh
+
+reference: install
+	$(BIN)/python -m tests.support.reference
 
 run: install
 	$(BIN)/medledger serve $(ARGS)

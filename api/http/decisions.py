@@ -67,6 +67,7 @@ def decisions(caller: Reader, ledger: Ledger, query: Annotated[Listing, Query()]
 
 @router.get("/v1/decisions/counts")
 def counts(caller: Reader, ledger: Ledger, query: Annotated[Counting, Query()]) -> Response:
+    """How many decisions match, in all and by each grouping."""
     by = [name.strip() for name in query.by.split(",") if name.strip()]
     with ledger.view(query.as_of) as view:
         return as_json(count_decisions(view, query.wanted(caller), by))

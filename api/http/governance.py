@@ -30,11 +30,13 @@ def versions(ledger: Ledger, query: Annotated[AsOf, Query()]) -> Response:
 
 @router.get("/interests", dependencies=_READ)
 def interests(ledger: Ledger, query: Annotated[Paged, Query()]) -> Response:
+    """The register of conflicts of interest."""
     with ledger.view(query.as_of) as view:
         return as_json(governance.list_interests(view, query.page))
 
 
 @router.get("/tasks", dependencies=_READ)
 def tasks(ledger: Ledger, query: Annotated[Paged, Query()]) -> Response:
+    """Registered tasks, with their contamination."""
     with ledger.view(query.as_of) as view:
         return as_json(governance.list_tasks(view, query.page))

@@ -68,6 +68,7 @@ def retire(caller: Admin, ledger: Ledger, body: Body) -> Response:
 
 @router.get("/hosts", dependencies=[allowed(Permission.READ_LOG)])
 def list_hosts(ledger: Ledger, query: Annotated[Paged, Query()]) -> Response:
+    """Each host, with its key and how far its chains have been shipped."""
     with ledger.view(query.as_of) as view:
         return as_json(known_hosts.list_hosts(view, query.page))
 
@@ -82,11 +83,13 @@ def publish_policy(
 
 @router.get("/policies", dependencies=_READ_POLICIES)
 def list_policies(ledger: Ledger, query: Annotated[Policies, Query()]) -> Response:
+    """Published policies."""
     with ledger.view(query.as_of) as view:
         return as_json(policies.list_policies(view, query.page, query.name))
 
 
 @router.get("/policies/{sha256}", dependencies=_READ_POLICIES)
 def policy(ledger: Ledger, sha256: Digest, query: Annotated[AsOf, Query()]) -> Response:
+    """One policy, by its digest."""
     with ledger.view(query.as_of) as view:
         return as_json(policies.policy_state(view, sha256.lower()))

@@ -77,6 +77,7 @@ def schema(name: str) -> Response:
 
 @router.get("/v1/entries", dependencies=_WHOLE_LOG)
 def entries(ledger: Ledger, query: Annotated[Entries, Query()]) -> Response:
+    """Entries without their payloads."""
     with ledger.view(query.as_of) as view:
         return as_json(list_entries(view, query.page, query.wanted()))
 
@@ -117,6 +118,7 @@ def acknowledge(
 
 @router.get("/v1/anchors", dependencies=_WHOLE_LOG)
 def anchors(ledger: Ledger, query: Annotated[Paged, Query()]) -> Response:
+    """Timestamps, each with its authority and the size that it covers."""
     with ledger.view(query.as_of) as view:
         return as_json(timeline.list_anchors(view, query.page))
 
@@ -160,6 +162,7 @@ def tile(request: Request, ledger: Ledger, path: str) -> Response:
 
 @router.get("/payloads/{path:path}", dependencies=[_EXPORT], response_class=Response)
 def payloads(ledger: Ledger, path: str) -> Response:
+    """The payload lines of one tile, as a bundle holds them."""
     return _file(reading.bundle_file(ledger, f"payloads/{path}"), "no-store")
 
 

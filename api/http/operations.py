@@ -68,17 +68,20 @@ def whoami(caller: Annotated[Caller, allowed(*Permission)]) -> Response:
 
 @router.get("/tokens", dependencies=[allowed(Permission.READ_LOG)])
 def tokens(ledger: Ledger, query: Annotated[Paged, Query()]) -> Response:
+    """Every token that was granted, and its status. Never its secret."""
     with ledger.view(query.as_of) as view:
         return as_json(holders.list_tokens(view, query.page))
 
 
 @router.post("/issuers", **records(requests.ISSUER.shape))
 def register_issuer(caller: Admin, ledger: Ledger, body: Body) -> Response:
+    """Register a key that may sign passports."""
     return as_recorded(ledger.record(caller, access.register_issuer(body)))
 
 
 @router.get("/issuers", dependencies=[allowed(Permission.READ_EVALUATIONS)])
 def issuers(ledger: Ledger, query: Annotated[Paged, Query()]) -> Response:
+    """Issuers' keys, and what became of each."""
     with ledger.view(query.as_of) as view:
         return as_json(holders.list_issuers(view, query.page))
 
@@ -91,11 +94,13 @@ def add_webhook(caller: Admin, ledger: Ledger, body: Body) -> Response:
 
 @router.post("/webhooks/remove", **records(requests.WEBHOOK_REMOVAL.shape))
 def remove_webhook(caller: Admin, ledger: Ledger, body: Body) -> Response:
+    """Stop sending to a webhook."""
     return as_recorded(ledger.record(caller, webhooks.remove(body)))
 
 
 @router.get("/webhooks")
 def list_webhooks(_: Admin, ledger: Ledger) -> Response:
+    """Webhooks, and whether any is failing."""
     with ledger.read() as store:
         return as_json({"webhooks": webhooks.listed(store.connection)})
 
@@ -128,6 +133,7 @@ def anchor_request(_: Anchorer, ledger: Ledger) -> Response:
 
 @router.post("/anchors/reply", **records(requests.ANCHOR_REPLY.shape))
 def anchor_reply(caller: Anchorer, ledger: Ledger, body: Body) -> Response:
+    """Record an authority's reply that was carried back."""
     return as_recorded(ledger.record(caller, anchoring.take_reply(ledger, body)))
 
 
@@ -135,6 +141,7 @@ def anchor_reply(caller: Anchorer, ledger: Ledger, body: Body) -> Response:
 def expire(
     caller: Annotated[Caller, allowed(Permission.EXPIRE)], ledger: Ledger, body: Body
 ) -> Response:
+    """Run the expiry job once."""
     requests.EXPIRY_JOB.check(body)
     answer = expiry.expire(ledger, caller, dry_run=body.get("dry_run", False))
     return as_json(

@@ -84,6 +84,7 @@ ends_ground_at(
 
 @router.get("/passports", dependencies=_READ)
 def list_passports(ledger: Ledger, query: Annotated[Passports, Query()]) -> Response:
+    """Passports and their states."""
     wanted = passports.PassportFilter(query.status, query.model_id, query.passport_id, query.issuer)
     with ledger.view(query.as_of) as view:
         if query.policy:
@@ -129,6 +130,7 @@ def change_passport(
     change: Change,
     body: Body,
 ) -> Response:
+    """Suspend, reinstate or revoke a passport."""
     work = evidence.state_of(_EVENT_OF[change], sha256.lower(), body)
     return as_recorded(ledger.record(caller, work))
 

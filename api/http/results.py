@@ -89,6 +89,7 @@ def list_evaluations(ledger: Ledger, query: Annotated[Runs, Query()]) -> Respons
 
 @router.get("/evaluations/{sha256}", dependencies=_READ)
 def evaluation(ledger: Ledger, sha256: Digest, query: Annotated[AsOf, Query()]) -> Response:
+    """One result in full."""
     with ledger.view(query.as_of) as view:
         return as_json(report_cards.evaluation_state(view, sha256.lower()))
 

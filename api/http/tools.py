@@ -69,6 +69,7 @@ def files(
 
 @router.get("/surgeval/results", dependencies=_READ)
 def results(ledger: Ledger, query: Annotated[OfTask, Query()]) -> Response:
+    """Every SurgEval result."""
     with ledger.view(query.as_of) as view:
         return as_json(surgeval.list_results(view, query.page, query.task))
 
@@ -96,24 +97,28 @@ def ranking(ledger: Ledger, query: Annotated[Shelf, Query()]) -> Response:
 
 @router.get("/surgeval/conformance", dependencies=_READ)
 def conformance(ledger: Ledger, query: Annotated[Paged, Query()]) -> Response:
+    """Conformance reports, with their tiers re-derived."""
     with ledger.view(query.as_of) as view:
         return as_json(surgeval.list_conformance(view, query.page))
 
 
 @router.get("/qualifications", dependencies=_READ)
 def list_qualifications(ledger: Ledger, query: Annotated[Paged, Query()]) -> Response:
+    """Etalon's qualifications and their states."""
     with ledger.view(query.as_of) as view:
         return as_json(qualifications.list_qualifications(view, query.page))
 
 
 @router.get("/qualifications/keys", dependencies=_READ)
 def keys(ledger: Ledger, query: Annotated[Paged, Query()]) -> Response:
+    """Operators' registered keys."""
     with ledger.view(query.as_of) as view:
         return as_json(qualifications.list_qualifiers(view, query.page))
 
 
 @router.get("/qualifications/compare", dependencies=_READ)
 def compare(ledger: Ledger, query: Annotated[Pair, Query()]) -> Response:
+    """What differs between two qualifications."""
     with ledger.view(query.as_of) as view:
         return as_json(qualifications.compare(view, query.left, query.right))
 

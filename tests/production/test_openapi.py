@@ -6,11 +6,9 @@ OPENAPI_EXAMPLES=200 OPENAPI_SEED=2 pytest tests/production/test_openapi.py -s
 import json
 import os
 import secrets
-import threading
 from collections import Counter, defaultdict
 from contextlib import closing, suppress
 from functools import cache
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from random import Random
 from urllib.parse import quote
 
@@ -30,6 +28,7 @@ from medledger.standards.instants import DAY, HOUR, format_instant
 from tests.support.console import tell
 from tests.support.hosts import Host
 from tests.support.ledgers import ISSUER, Ledger, a_passport, a_record, a_submission
+from tests.support.neighbours import listening
 from tests.support.results import NINE
 from tests.support.server import Server
 
@@ -55,22 +54,10 @@ LACKING = {
 schemathesis.serializer.alias("application/zip", "application/octet-stream")
 
 
-class Receiver(BaseHTTPRequestHandler):
-    def do_POST(self):
-        self.rfile.read(int(self.headers["content-length"]))
-        self.send_response(204)
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def receiver():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
-        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with listening(lambda *_: (204, "", "text/plain")) as url:
+        yield url
 
 
 @cache
