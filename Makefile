@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .uv/bin/uv
 BIN := .venv/bin
 
-.PHONY: install demo demo-results reference run test test-production lint wheel-check bench bench-console bench-replicas soak
+.PHONY: install demo demo-results reference run test test-production lint wheel-check bench bench-console bench-replicas bench-scale soak
 
 install: .venv/.installed
 
@@ -50,6 +50,9 @@ bench: install
 
 bench-replicas: install
 	$(BIN)/python -m benchmarks.replicas $(ARGS)
+
+bench-scale: install
+	$(BIN)/python -m benchmarks.scale $(ARGS)
 
 soak: install
 	$(BIN)/python -m benchmarks.soak $(ARGS)

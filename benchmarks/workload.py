@@ -13,6 +13,7 @@ from medledger.ledger.clock import Clock
 from medledger.runtime import evaluate
 from medledger.schemas.canonical import Document, canonical_json, digest_of
 from medledger.service import evidence, hosts
+from medledger.service.callers import Caller
 from medledger.service.demo.samples import inference_envelope
 from medledger.standards.hostlog import NO_HASH, SignedRun
 from medledger.standards.instants import DAY
@@ -25,7 +26,6 @@ RUN_LINES = 1000
 POLICY = orjson.loads((ROOT / "examples/policies/imaging.json").read_bytes())
 PASSPORT = a_passport(issued=Clock().now() - 2 * DAY)
 
-_KEY = SigningKey(bytes(32))
 _GROUNDS = {"passport_sha256": passport_sha256(PASSPORT), "policy_sha256": digest_of(POLICY)}
 
 
@@ -33,8 +33,16 @@ def publish(ledger: Ledger, token: str) -> None:
     """With these on the ledger, every decision is replayed."""
     ledger.issue(PASSPORT)
     ledger.do(evidence.publish_policy(POLICY))
-    key = {"public_key_b64": base64.b64encode(bytes(_KEY.verify_key)).decode()}
-    ledger.do(hosts.register_key(key), ledger.service.authenticate(token))
+    enrol(ledger, ledger.service.authenticate(token))
+
+
+def enrol(ledger: Ledger, host: Caller) -> None:
+    key = base64.b64encode(bytes(_key_of(host.name).verify_key)).decode()
+    ledger.do(hosts.register_key({"public_key_b64": key}), host)
+
+
+def _key_of(host: str) -> SigningKey:
+    return SigningKey(sha256(host.encode()).digest())
 
 
 def envelopes(seed: int) -> Iterator[Document]:
@@ -56,10 +64,10 @@ def signed_runs(chains: int, each: int) -> list[list[bytes]]:
     return [list(islice(runs(seed), each)) for seed in range(1, chains + 1)]
 
 
-def runs(seed: int) -> Iterator[bytes]:
-    about = {"host": HOST, "chain": f"{seed:016x}", "first": 0, "previous_run": NO_HASH}
-    head, source = NO_HASH, envelopes(seed)
-    while batch := list(islice(source, RUN_LINES)):
+def runs(seed: int, host: str = HOST, lines_each: int = RUN_LINES) -> Iterator[bytes]:
+    about = {"host": host, "chain": f"{seed:016x}", "first": 0, "previous_run": NO_HASH}
+    head, source, key = NO_HASH, envelopes(seed), _key_of(host)
+    while batch := list(islice(source, lines_each)):
         lines = []
         for position, envelope in enumerate(batch, about["first"]):
             line = decided(envelope) | {
@@ -69,6 +77,6 @@ def runs(seed: int) -> Iterator[bytes]:
             }
             lines.append(canonical_json(line | {"signature_grounds": "signed, and not withdrawn"}))
             head = sha256(lines[-1]).hexdigest()
-        run = SignedRun.sign(_KEY, about, lines, [canonical_json(one) for one in batch])
+        run = SignedRun.sign(key, about, lines, [canonical_json(one) for one in batch])
         about |= {"first": run.positions.stop, "previous_run": run.digest}
         yield run.encode()

@@ -5,6 +5,7 @@ A decision costs one narrow row, and a retry key if it began a request.
 
 from collections.abc import Collection, Sequence
 from hashlib import sha256
+from itertools import count
 from typing import Any
 
 import orjson
@@ -18,7 +19,7 @@ from medledger.projections.retries import RetryKeys, body_key, retry_key
 from medledger.projections.totals import block_of, span_of
 from medledger.schemas.canonical import Document
 from medledger.standards.decision import envelope_tag
-from medledger.standards.instants import parse_instant
+from medledger.standards.instants import parse_instants
 from medledger.standards.moulds import Castings
 
 _KINDS_REMEMBERED = 50_000
@@ -46,11 +47,11 @@ class DecisionProjector:
         if isinstance(payloads, Castings):
             self._apply_castings(run, payloads)
             return
-        for seq, payload in enumerate(payloads, run.first):
-            ts = parse_instant(payload["decision"]["ts"]) or 0
+        times = parse_instants([payload["decision"]["ts"] for payload in payloads])
+        for seq, payload, ts in zip(count(run.first), payloads, times):
             tag = envelope_tag(payload["decision"]["envelope_hash"])
             kind = self._kind_of(actor, payload, seq)
-            self._rows.append((seq, kind, ts if ts > 0 else run.recorded, tag))
+            self._rows.append((seq, kind, ts if ts and ts > 0 else run.recorded, tag))
             if stated := payload.get("retry"):
                 key = (
                     retry_key(actor, stated["key"])

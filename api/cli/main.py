@@ -1,5 +1,7 @@
 """The `medledger` command. Each command imports what it needs when it runs, so help is quick."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable
 
@@ -82,7 +84,12 @@ for name, group in {
 
 
 def main(arguments: list[str] | None = None) -> None:
-    arguments = _shared_options_last(sys.argv[1:] if arguments is None else arguments)
+    if arguments is None:
+        arguments = sys.argv[1:]
+        # Or the collector takes a quarter of a short command: at each import, and again at the end.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
+    arguments = _shared_options_last(arguments)
     try:
         app(arguments, prog_name="medledger")
     except (RefusalError, OSError, ProofError) as error:

@@ -34,7 +34,7 @@ def test_every_command_that_a_page_names_exists_with_its_options():
     named = re.findall("`(medledger (?!built-in authority)[a-z][^`]*)`", text)
     assert len(named) > 50
     for mention in named:
-        words = mention.split()
+        words = mention.removesuffix("…").split()
         meant = [one for name, one in commands.items() if name.split()[: len(words)] == words]
         meant += [
             one for name, one in commands.items() if words[: name.count(" ") + 1] == name.split()
