@@ -19,6 +19,8 @@ from benchmarks.load import drive, request
 from benchmarks.run import posts, ship, size_of, timed
 from medledger.ledger.clock import Clock
 from medledger.ledger.database import Database
+from medledger.projections.decision_queries import count_decisions
+from medledger.projections.kinds import DecisionFilter
 from medledger.service.runs import Shipment
 from medledger.standards.passport import passport_sha256
 from tests.support.ledgers import Ledger
@@ -66,6 +68,8 @@ def build(data: Path, database: str, entries: int) -> None:
                 for run in chain:
                     ledger.do(Shipment(ledger.service.memory, run), host)
             ledger.anchor()
+            unreplayed = ledger.ask(count_decisions, DecisionFilter(replay="not_replayable"), [])
+            assert not unreplayed["count"]
 
 
 def bytes_in(database: Database) -> int:

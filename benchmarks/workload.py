@@ -24,7 +24,7 @@ from tests.support.needs import ROOT
 HOST = "benchmark"
 RUN_LINES = 1000
 POLICY = orjson.loads((ROOT / "examples/policies/imaging.json").read_bytes())
-PASSPORT = a_passport(issued=Clock().now() - 2 * DAY)
+PASSPORT = a_passport(issued=(Clock().now() // DAY - 2) * DAY)  # the same in every process
 
 _GROUNDS = {"passport_sha256": passport_sha256(PASSPORT), "policy_sha256": digest_of(POLICY)}
 
