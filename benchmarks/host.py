@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import closing
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from statistics import median, quantiles
 from tempfile import TemporaryDirectory
@@ -18,6 +18,8 @@ from medledger.schemas.canonical import Document
 from tests.support.ledgers import ISSUER, Ledger
 from tests.support.server import Server
 
+# One busy second on the machine is a whole pass's slowest hundredth.
+_PASSES = 5
 _IMPORT = (
     "import time; t = time.perf_counter(); import medledger.runtime; print(time.perf_counter() - t)"
 )
@@ -68,16 +70,23 @@ def decide_ms(folder: Path, pause: float) -> list[float]:
             return paced_ms(gate.decide, pause)
 
 
+_TIMED = {"`decide()`": decide_ms, "A bare append and sync": bare_write_ms}
+
+
 def main() -> None:
     print("| On a host | |\n|---|--:|")
     print(f"| `import medledger.runtime`, ms | {import_ms():.0f} |")
     print(f"| `evaluate()` a second, ten rules | {evaluations_per_second():,.0f} |")
     for pace, pause in ("4 ms apart", 0.004), ("back to back", 0):
-        for name, measure in ("`decide()`", decide_ms), ("A bare append and sync", bare_write_ms):
+        passes: dict[str, list[list[float]]] = {name: [] for name in _TIMED}
+        for _, (name, measure) in product(range(_PASSES), _TIMED.items()):
             with TemporaryDirectory() as folder:
-                taken = measure(Path(folder), pause)
-            figures = f"{median(taken):.2f}; {quantiles(taken, n=100)[98]:.2f}"
-            print(f"| {name}, {pace}: p50; p99, ms | {figures} |")
+                passes[name].append(measure(Path(folder), pause))
+        for name, each in passes.items():
+            tails = [quantiles(taken, n=100)[98] for taken in each]
+            figures = f"{median(map(median, each)):.2f}; {median(tails):.2f}"
+            spread = f"{min(tails):.2f} to {max(tails):.2f}"
+            print(f"| {name}, {pace}: p50; p99, ms | {figures} ({spread}) |")
 
 
 if __name__ == "__main__":
