@@ -134,7 +134,7 @@ class _Mending:
         """Ranges of the first key, which together cover every value."""
         key, low = next(iter(table.primary_key)), None
         while True:
-            later = select(key).where(within, *_between(self._scratch, table, (low, None)))
+            later = select(key).where(*_page(self._scratch, table, within, (low, None)))
             high = self._scratch.scalar(later.order_by(key).offset(_ROWS_PER_PAGE).limit(1))
             yield low, high
             if (low := high) is None:
@@ -143,7 +143,7 @@ class _Mending:
     def _differs(self, live: Connection, table: Table, within: Any, bounds: Any = ()) -> bool:
         def differ(*columns: Any) -> bool:
             held, due = (
-                set(one.execute(select(*columns).where(within, *_between(one, table, bounds))))
+                set(one.execute(select(*columns).where(*_page(one, table, within, bounds))))
                 for one in (live, self._scratch)
             )
             return held != due
@@ -155,8 +155,8 @@ class _Mending:
         return differ(*spelled) and differ(table)
 
     def _replace(self, live: Connection, table: Table, within: Any, bounds: Any = ()) -> None:
-        live.execute(delete(table).where(within, *_between(live, table, bounds)))
-        rows.copy(table, self._scratch, live, within, *_between(self._scratch, table, bounds))
+        live.execute(delete(table).where(*_page(live, table, within, bounds)))
+        rows.copy(table, self._scratch, live, *_page(self._scratch, table, within, bounds))
         Store(live).tell_rebuilt()
         self._mended.add(table.name)
 
@@ -178,10 +178,11 @@ def _within(table: Table, start: int, stop: int | None) -> Any:
     return below if start == -FAR else below & (column >= value(start))
 
 
-def _between(connection: Connection, table: Table, bounds: Any) -> list[Any]:
+def _page(connection: Connection, table: Table, within: Any, bounds: Any) -> list[Any]:
+    """Its own bounds come first: of two on one side, SQLite seeks by the first and scans on."""
     key = rows.in_byte_order(connection, next(iter(table.primary_key)))
     tests = zip((key.__gt__, key.__le__), bounds, strict=False)
-    return [test(bound) for test, bound in tests if bound is not None]
+    return [*(test(bound) for test, bound in tests if bound is not None), within]
 
 
 @contextmanager

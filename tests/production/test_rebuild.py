@@ -3,6 +3,7 @@
 from contextlib import closing
 
 import pytest
+from sqlalchemy import Pool, event
 
 from medledger.ledger import rows
 from medledger.projections import rebuild, totals
@@ -114,3 +115,23 @@ def test_a_rebuild_of_emptied_projections_lets_no_append_through_until_it_ends(l
         lite.decide(body, "first")
     rebuild.rebuild(lite.service.database)
     assert not lite.decide(body, "first")["new"]
+
+
+def test_the_work_of_a_rebuild_grows_no_faster_than_the_log(lite, monkeypatch):
+    """Counted in the steps of SQLite's machine, and not in time."""
+    monkeypatch.setattr(rebuild, "_ROWS_PER_PAGE", 20)
+    steps, counted = [], []
+
+    def count(driver, *_):
+        driver.set_progress_handler(lambda: steps.append(1), 100)
+
+    event.listen(Pool, "checkout", count)
+    try:
+        for more in 1000, 3000:
+            lite.decide([a_submission()] * more)
+            steps.clear()
+            rebuild.rebuild(lite.service.database)
+            counted.append(len(steps))
+    finally:
+        event.remove(Pool, "checkout", count)
+    assert counted[1] < 5 * counted[0]
