@@ -93,16 +93,12 @@ def ours(
     with Server(data.path, "--workers", "2") as server:
         time.sleep(3)  # for the second worker to start
         shipped_by_two = ship([server.port], token, runs[HOSTS:])
-        size = size_of(server)
     return {
         **_by_shape([load.per_second for load in loads]),
         "Signed runs of 1,000": shipped,
         "The same, 2 workers": shipped_by_two,
         "p99 at 64 clients, ms": loads[1].p99_ms,
         "Entry with its proof, p50, ms": proofs.p50_ms,
-        "Exported a second": size / timed("export", folder / "out", "--data", data.path),
-        "Rebuilt a second": size / timed("rebuild", "--data", data.path),
-        "Entries": size,
     }
 
 
