@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, delete, insert, select
 
 from medledger.anchors.attempts import cosignatures
-from medledger.anchors.authority import AuthorityError, Reply, exchange
+from medledger.anchors.exchange import ExchangeError, Reply, exchange
 from medledger.anchors.witness import SIZE_TYPE, origin_hash
 from medledger.ledger.proofs import ProofError, encode_b64
 from medledger.ledger.proofs.cosignature import cosigned_at
 from medledger.ledger.proofs.note import Checkpoint, VerifierKey, signatures_by, text_of
 
 
-class DisagreementError(AuthorityError):
+class DisagreementError(ExchangeError):
     """The witness has seen a checkpoint that this log does not seem to hold."""
 
 
@@ -38,10 +38,10 @@ class RemoteWitness:
                 return self._with_its_line(note, reply.body.decode(errors="replace"))
             is_size = reply.media_type == SIZE_TYPE and reply.body.strip()[:19].isdigit()
             if reply.status != 409 or not is_size or int(reply.body.strip()[:19]) == old_size:
-                kind = DisagreementError if reply.status in (409, 422) else AuthorityError
+                kind = DisagreementError if reply.status in (409, 422) else ExchangeError
                 raise kind(f"it answered HTTP {reply.status}")
             old_size = int(reply.body.strip()[:19])
-        raise AuthorityError("the size that it has seen keeps changing")
+        raise ExchangeError("the size that it has seen keeps changing")
 
     def latest(self, origin: str) -> str | None:
         reply = self._ask(f"{origin_hash(origin)}/checkpoint", None)
@@ -56,7 +56,7 @@ class RemoteWitness:
             if text != text_of(note) or cosigned_at(note + lines, self.key) is None:
                 raise ProofError("it holds no cosignature by its key")
         except ProofError as error:
-            raise AuthorityError(f"its reply was refused: {error}") from None
+            raise ExchangeError(f"its reply was refused: {error}") from None
         return f"{note}— {self.key.name} {encode_b64(self.key.key_id + own[0])}\n"
 
 

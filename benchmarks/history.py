@@ -12,13 +12,14 @@ from benchmarks.workload import POLICY
 from medledger.ledger.clock import Clock, SimulatedClock
 from medledger.schemas.canonical import Document, canonical_json, digest_of
 from medledger.service import evidence, hosts
-from medledger.service.demo import samples
+from medledger.service.demo.samples import inference_envelope
 from medledger.service.expiry import expire
 from medledger.service.runs import Shipment
 from medledger.standards.hostlog import NO_HASH, SignedRun
 from medledger.standards.instants import DAY, format_instant
 from medledger.standards.passport import passport_id, passport_sha256
 from medledger.standards.policy.evaluator import Rules
+from tests.support import samples
 from tests.support.ledgers import ADMIN, ISSUER_KEY, Ledger
 
 HOSTS, DAYS, RUN_LINES = 50, 365, 250
@@ -47,7 +48,7 @@ class _Host:
     def ship(self, rng: Random) -> None:
         lines, envelopes, model = [], [], self.passport["subject"]["model_id"]
         for at in range(RUN_LINES):
-            fields = samples.inference_envelope(
+            fields = inference_envelope(
                 model, now := self._ledger.clock.now() - RUN_LINES + at, rng
             )
             if rng.random() < 0.01:

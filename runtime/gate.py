@@ -156,11 +156,7 @@ class Gate:
         self._fail(f"the envelope is not valid ({field or type(error).__name__})", error)
         undecided = self._rules.default.copy()
         undecided["action"], undecided["because"] = "log_only", "the envelope is not valid"
-        undecided["passport_id"], undecided["unresolved"], undecided["ts"] = (
-            self._passport_id,
-            [],
-            ts,
-        )
+        undecided.update({"passport_id": self._passport_id, "unresolved": [], "ts": ts})
         return undecided
 
     def _write(self, line: Document, envelope: bytes, now: Instant) -> None:

@@ -1,16 +1,15 @@
-"""A host's signing key."""
+"""A host's signing key, and the verifier keys that users name."""
 
 import base64
+import os
 from pathlib import Path
 
 from nacl.signing import SigningKey
 
 from medledger.ledger import disk
-from medledger.ledger.proofs import encode_b64
-from medledger.runtime.link import Ledger
-from medledger.schemas.canonical import Document
+from medledger.ledger.proofs import ProofError, encode_b64
+from medledger.ledger.proofs.note import ED25519, VerifierKey
 from medledger.schemas.refusals import InvalidError
-from medledger.standards.hostlog import endorsement_text
 
 
 def host_key(path: Path) -> SigningKey:
@@ -33,22 +32,12 @@ def public_key(key: SigningKey) -> str:
     return encode_b64(bytes(key.verify_key))
 
 
-def register(ledger: Ledger, key: SigningKey) -> str:
-    """Returns the host's name. Registering a key again changes nothing."""
-    return str(ledger.post("/v1/hosts/keys", {"public_key_b64": public_key(key)})["host"])
-
-
-def rotate(ledger: Ledger, path: Path) -> Document:
-    """The new key is on disk before the ledger hears of it, so after a crash, run this again."""
-    pending = path.with_name(f"{path.name}.next")
-    old, new = host_key(path), host_key(pending)
-    name = ledger.get("/v1/whoami")["name"]
-    endorsement = old.sign(endorsement_text(name, public_key(new))).signature
-    body = {
-        "public_key_b64": public_key(new),
-        "endorsement": encode_b64(endorsement),
-    }
-    answer = ledger.post("/v1/hosts/keys", body)
-    pending.replace(path)
-    disk.sync_folder(path.parent)
-    return answer
+def read_verifier_key(given: str, field: str, kind: bytes = ED25519) -> VerifierKey:
+    """`given` is a key, or the path of a file that holds one."""
+    is_key = given.count("+") >= 2 and not os.path.isfile(given)  # noqa: PTH113 - takes any length
+    try:
+        return VerifierKey.parse(
+            given if is_key else Path(given).read_text("utf-8-sig", "replace"), kind
+        )
+    except ProofError as error:
+        raise InvalidError(str(error), field=field) from None

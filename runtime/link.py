@@ -1,7 +1,6 @@
 """A host's way to its ledger. It takes the ledger's word for nothing that a proof can show."""
 
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,19 +12,21 @@ from medledger.ledger import disk
 from medledger.ledger.proofs import ProofError, decode_b64
 from medledger.ledger.proofs.entry import Entry, payload_of
 from medledger.ledger.proofs.keyring import Keyring, count_recoveries
-from medledger.ledger.proofs.note import ED25519, Checkpoint, VerifierKey
+from medledger.ledger.proofs.note import Checkpoint
 from medledger.ledger.proofs.receipt import check_receipt, checkpoint_in
 from medledger.ledger.proofs.tree import check_consistency
-from medledger.schemas.addresses import is_loopback
+from medledger.runtime.keys import host_key, public_key, read_verifier_key
+from medledger.runtime.transport import ask, way_for_token
 from medledger.schemas.canonical import Document
 from medledger.schemas.events import RECEIPT
-from medledger.schemas.refusals import InvalidError, RefusalError, RefusedError, UnavailableError
+from medledger.schemas.refusals import InvalidError, RefusalError, RefusedError
+from medledger.standards.hostlog import endorsement_text
+from medledger.standards.passport import signature_of
 
 if TYPE_CHECKING:
     import httpx
 
 _MEMORY = "ledger.state"
-_LONGEST_PROBLEM = 1 << 20
 
 
 class Ledger:
@@ -59,6 +60,16 @@ class Ledger:
         return self._ask(
             "POST", path, content=body if isinstance(body, bytes) else orjson.dumps(body)
         )
+
+    def rotate_key(self, path: Path) -> Document:
+        """The new key is on disk before the ledger hears of it: after a crash, run this again."""
+        pending = path.with_name(f"{path.name}.next")
+        old, new = host_key(path), public_key(host_key(pending))
+        endorsement = signature_of(endorsement_text(self.get("/v1/whoami")["name"], new), old)
+        answer = self.post("/v1/hosts/keys", {"public_key_b64": new, "endorsement": endorsement})
+        pending.replace(path)
+        disk.sync_folder(path.parent)
+        return answer
 
     def open_receipt(self, answer: Document, log_dir: Path) -> tuple[Entry, Document, Checkpoint]:
         """Check an answer's receipt, and that its log extends the last that this folder saw."""
@@ -123,25 +134,6 @@ class Ledger:
         return ask(self._client, method, path, **request)
 
 
-def way_for_token(url: str, field: str, *, has_token: bool = True) -> dict[str, Any]:
-    """Options for httpx, under which a token never crosses a network in the clear."""
-    import httpx
-
-    try:
-        parsed = httpx.URL(url)
-        if not 0 < (parsed.port or 80) < 65_536:
-            raise httpx.InvalidURL("the port is out of range")
-    except httpx.InvalidURL as error:
-        raise InvalidError(str(error), field=field) from None
-    is_allowed = os.environ.get("MEDLEDGER_ALLOW_PLAIN_HTTP", "").lower() in ("1", "true", "yes")
-    if parsed.scheme != "http" or is_allowed or not has_token:
-        return {}
-    if not is_loopback(parsed.host):
-        advice = "Use https://, or on a network that you trust set MEDLEDGER_ALLOW_PLAIN_HTTP=true"
-        raise InvalidError(f"would send the token in the clear. {advice}", field=field)
-    return {"trust_env": False}  # or HTTP_PROXY would carry it off this machine
-
-
 def last_seen(log_dir: Path) -> Document:
     """The ledger's newest `checkpoint` that this folder has seen, with its `rotations`."""
     return disk.load_state(log_dir / _MEMORY)
@@ -149,47 +141,3 @@ def last_seen(log_dir: Path) -> Document:
 
 def recoveries_seen(log_dir: Path) -> int:
     return count_recoveries(last_seen(log_dir).get("rotations", []))
-
-
-def send(client: "httpx.Client", method: str, path: str, **request: Any) -> bytes:
-    return b"".join(stream(client, method, path, **request))
-
-
-def stream(client: "httpx.Client", method: str, path: str, **request: Any) -> Iterator[bytes]:
-    """The body of a successful answer. Anything else is raised as a refusal."""
-    import httpx
-
-    try:
-        with client.stream(method, path, **request) as response:
-            if response.is_success:
-                yield from response.iter_bytes()
-                return
-            problem = next(response.iter_bytes(_LONGEST_PROBLEM), b"")
-    except httpx.HTTPError as error:
-        cause = str(error) or type(error).__name__
-        raise UnavailableError(f"{client.base_url} cannot be reached: {cause}") from None
-    if response.headers.get("content-type") == "application/problem+json":
-        raise RefusedError(_parse(client, problem))
-    raise UnavailableError(f"{response.url} answered HTTP {response.status_code}")
-
-
-def ask(client: "httpx.Client", method: str, path: str, **request: Any) -> Document:
-    return _parse(client, send(client, method, path, **request))
-
-
-def read_verifier_key(given: str, field: str, kind: bytes = ED25519) -> VerifierKey:
-    """`given` is a key, or the path of a file that holds one."""
-    is_key = given.count("+") >= 2 and not os.path.isfile(given)  # noqa: PTH113 - takes any length
-    try:
-        return VerifierKey.parse(
-            given if is_key else Path(given).read_text("utf-8-sig", "replace"), kind
-        )
-    except ProofError as error:
-        raise InvalidError(str(error), field=field) from None
-
-
-def _parse(client: "httpx.Client", content: bytes) -> Document:
-    try:
-        return dict(orjson.loads(content))
-    except (ValueError, TypeError):
-        raise UnavailableError(f"{client.base_url} does not answer as a ledger") from None

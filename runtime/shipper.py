@@ -64,7 +64,7 @@ def is_shipped(folder: Path) -> bool:
 class Shipper:
     def __init__(self, log_dir: Path, ledger: Ledger, key_file: Path, keep: int) -> None:
         self._log_dir, self._ledger, self._key_file, self._keep = log_dir, ledger, key_file, keep
-        self._registered: dict[bytes, str] = {}
+        self._registered: dict[str, str] = {}
         self._published: set[bytes] = set()
         self._readers: dict[Path, ChainReader] = {}
         self._has_shown = False
@@ -148,9 +148,10 @@ class Shipper:
 
     def _sign(self, folder: Path, reader: ChainReader, span: range, previous_run: str) -> SignedRun:
         key = keys.host_key(self._key_file)  # read each time, so that a rotation needs no restart
-        if bytes(key.verify_key) not in self._registered:
-            self._registered = {bytes(key.verify_key): keys.register(self._ledger, key)}
-        about: Document = {"host": self._registered[bytes(key.verify_key)], "chain": folder.name}
+        if (public := keys.public_key(key)) not in self._registered:  # to repeat it changes nothing
+            answer = self._ledger.post("/v1/hosts/keys", {"public_key_b64": public})
+            self._registered = {public: answer["host"]}
+        about: Document = {"host": self._registered[public], "chain": folder.name}
         about |= {"first": span.start, "previous_run": previous_run}
         bodies, envelopes = zip(*reader.read(span, _RUN_BYTES), strict=True)
         return SignedRun.sign(key, about, bodies, envelopes)
@@ -182,10 +183,8 @@ class Shipper:
         if entry.type != "host.shipped":
             return {"position": 0, "previous_run": NO_HASH}
         held = _statement(payload)
-        end, digest = (
-            held["first"] + held["count"],
-            sha256(payload["statement"].encode()).hexdigest(),
-        )
+        end = held["first"] + held["count"]
+        digest = sha256(payload["statement"].encode()).hexdigest()
         is_ours = all(held[name] == run.statement[name] for name in ("host", "chain"))
         if not is_ours or head.size <= entry.seq + held["count"]:
             raise ProofError("the ledger's receipt is not for this chain's lines")

@@ -7,7 +7,8 @@ from typing import Any
 
 from medledger.anchors import attempts
 from medledger.anchors.attempts import Attempt
-from medledger.anchors.authority import Authority, AuthorityError, Question
+from medledger.anchors.authority import Authority, Question
+from medledger.anchors.exchange import ExchangeError
 from medledger.anchors.schedule import Schedule, back_off
 from medledger.anchors.token import CLOCK_TOLERANCE, Stamp, TokenError, imprint_of
 from medledger.ledger import clock as guard
@@ -62,7 +63,7 @@ def anchor_at(service: Service, caller: Caller, authority: Authority, when: When
         work = _recording(service, authority, question, reply, stamp, attempt.asked)
         result |= {"outcome": "anchored", **service.run(caller, work).document()}
         attempt = Attempt(attempt.asked)
-    except (AuthorityError, RefusalError, OSError) as error:
+    except (ExchangeError, RefusalError, OSError) as error:
         attempt = attempt._replace(error=printable(str(error)))
         result |= {"outcome": "failed", "error": attempt.error}
     with service.database.write() as connection:
@@ -92,7 +93,7 @@ def take_reply(service: Service, body: Any) -> Work:
     for authority in service.authorities:
         try:
             stamp = authority.check(question, reply)
-        except AuthorityError as error:
+        except ExchangeError as error:
             objections.append(f"as from {authority.name}, {error}")
         else:
             return _recording(service, authority, question, reply, stamp, asked=0)

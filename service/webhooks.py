@@ -12,7 +12,7 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, insert, select, update
 
-from medledger.anchors.authority import AuthorityError, exchange
+from medledger.anchors.exchange import ExchangeError, exchange
 from medledger.projections.notices import notices
 from medledger.projections.tables import events
 from medledger.projections.totals import BLOCK_SIZE
@@ -138,7 +138,7 @@ def _send(hook: Any, notice: Document, seconds: int) -> str | None:
     headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
     try:
         status = exchange(hook.url, _DEADLINE / SECOND, body, "application/json", headers).status
-    except AuthorityError as error:
+    except ExchangeError as error:
         return str(error)
     return None if 200 <= status < 300 else f"it answered HTTP {status}"
 

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from medledger.anchors import cosignatures
-from medledger.anchors.authority import AuthorityError
 from medledger.anchors.cosignatures import DisagreementError, RemoteWitness
+from medledger.anchors.exchange import ExchangeError
 from medledger.ledger.proofs import ProofError
 from medledger.ledger.proofs.keyring import Keyring, open_handover
 from medledger.ledger.proofs.note import Checkpoint, VerifierKey
@@ -79,9 +79,9 @@ def _ask(service: Service, checkpoint: str, again: bool, witness: RemoteWitness)
     try:
         old_size = min(seen.size, head.size) if seen and seen.origin == head.origin else 0
         note = witness.cosign(checkpoint, old_size, prove)
-    except AuthorityError as failure:
+    except ExchangeError as failure:
         error = printable(str(failure))
-        with suppress(AuthorityError, InvalidError, HaltedError):
+        with suppress(ExchangeError, InvalidError, HaltedError):
             if isinstance(failure, DisagreementError) and (shown := witness.latest(head.origin)):
                 heed(service, {"checkpoint": shown})
     with service.database.write() as connection:

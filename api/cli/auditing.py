@@ -21,7 +21,8 @@ from medledger.api.cli.output import emit, progress_bar, show
 from medledger.api.cli.timestamps import read_certificates
 from medledger.ledger.clock import Clock
 from medledger.ledger.proofs.note import COSIGNER
-from medledger.runtime.link import read_verifier_key, stream
+from medledger.runtime.keys import read_verifier_key
+from medledger.runtime.transport import stream
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError, RefusalError
 from medledger.standards.instants import SECOND, parse_span, require_instant

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from medledger.api.cli.output import say
-from medledger.runtime.link import ask, send, stream, way_for_token
+from medledger.runtime.transport import ask, send, stream, way_for_token
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError
 from medledger.service.folder import Folder

@@ -12,7 +12,7 @@ from medledger.api.cli.options import HERE, Data, Json, Reason, Url
 from medledger.api.cli.output import emit, say, show
 from medledger.api.cli.serving import require_free
 from medledger.api.cli.upkeep import held_checkpoint
-from medledger.runtime.link import read_verifier_key
+from medledger.runtime.keys import read_verifier_key
 from medledger.schemas.canonical import Document
 from medledger.service.folder import Folder
 
@@ -49,14 +49,14 @@ def recover(
     as_json: Json = False,
 ) -> None:
     """Continue a ledger that has lost entries, under a new origin. It cannot be undone."""
-    from medledger.service import handover
+    from medledger.service import recovery
     from medledger.service.callers import Caller
     from medledger.service.core import Service
 
     seen = held_checkpoint(checkpoint) if checkpoint else None
     with closing(Service.open(Folder(data))) as service:
         emit(
-            handover.recover(service, Caller.system_user(), origin, reason, seen),
+            recovery.recover(service, Caller.system_user(), origin, reason, seen),
             as_json,
             _show_recovered,
         )

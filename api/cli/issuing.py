@@ -10,7 +10,7 @@ from medledger.api.cli.client import connect
 from medledger.api.cli.options import HERE, Data, Json, Url, require_new, time_ahead
 from medledger.api.cli.output import emit, indented, say, show
 from medledger.ledger.clock import Clock
-from medledger.runtime.link import read_verifier_key
+from medledger.runtime.keys import read_verifier_key
 from medledger.schemas.refusals import RefusalError
 from medledger.standards.instants import require_instant
 
@@ -39,7 +39,7 @@ def issue(
 ) -> None:
     """Build a passport from a model's results on the ledger, sign it, and record it."""
     from medledger.api.cli.declarations import read_declaration
-    from medledger.audit.passports import proven_evidence
+    from medledger.audit.dossier import proven_evidence
     from medledger.ledger.disk import write_new
     from medledger.ledger.proofs.note import VerifierKey
     from medledger.runtime.keys import public_key, read_key

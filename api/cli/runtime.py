@@ -124,9 +124,9 @@ def rotate_key(
     as_json: Json = False,
 ) -> None:
     """Replace a host's key with a new one, which the old one signs. Running gates follow."""
-    from medledger.runtime import Ledger, keys
+    from medledger.runtime import Ledger
 
-    answer = keys.rotate(Ledger(url, key=key), key_file)
+    answer = Ledger(url, key=key).rotate_key(key_file)
     emit(answer, as_json, lambda _: show(f"The new public key is {answer['public_key_b64']}"))
 
 

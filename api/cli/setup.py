@@ -13,7 +13,7 @@ from medledger.api.cli.client import anchor_before_leaving
 from medledger.api.cli.options import HERE, Data, Json, Owner, Roots
 from medledger.api.cli.output import emit, say, show
 from medledger.ledger.proofs.note import COSIGNER
-from medledger.runtime.link import read_verifier_key
+from medledger.runtime.keys import read_verifier_key
 from medledger.schemas.canonical import Document
 from medledger.service.folder import Folder
 from medledger.standards.instants import parse_span

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import httpx
 from nacl.signing import SigningKey
 
-from medledger.audit.passports import proven_evidence
+from medledger.audit.dossier import proven_evidence
 from medledger.audit.trust import Progress
 from medledger.ledger.clock import Clock, SimulatedClock
 from medledger.ledger.proofs import encode_b64

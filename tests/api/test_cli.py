@@ -12,12 +12,13 @@ import pytest
 from medledger.ledger.clock import Clock
 from medledger.ledger.tables import payloads
 from medledger.service.core import Service
-from medledger.service.demo.samples import CHEST, generation, heldout_result
+from medledger.service.demo.samples import generation, heldout_result
 from medledger.service.folder import Folder
 from tests.support.cli import save
 from tests.support.doctoring import unguarded
 from tests.support.ledgers import ISSUER, Ledger, a_passport, a_record, a_submission
 from tests.support.needs import ROOT
+from tests.support.samples import CHEST
 
 DATA = Path("medledger-data")
 TRUST = ["--key", DATA / "log.vkey", "--tsa-root", DATA / "local-tsa/root.pem"]

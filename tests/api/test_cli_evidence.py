@@ -11,10 +11,11 @@ import pytest
 from medledger.api.cli.declarations import read_declaration
 from medledger.ledger.clock import Clock
 from medledger.schemas.refusals import InvalidError
-from medledger.service.demo.samples import CHEST, SKIN, heldout_result
+from medledger.service.demo.samples import heldout_result
 from tests.support.cli import save
 from tests.support.ledgers import ISSUER, a_passport, a_record
 from tests.support.needs import need_shared
+from tests.support.samples import CHEST, SKIN
 
 DECLARATION = """\
 vendor: Simulated vendor

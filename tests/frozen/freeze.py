@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 
 from medledger.api.http.inprocess import InProcess
 from medledger.ledger.clock import Clock, SimulatedClock
-from medledger.service import backups, copying, handover, webhooks
+from medledger.service import backups, copying, handover, recovery, webhooks
 from medledger.service.demo import history
 from medledger.service.folder import Folder
 from medledger.standards.instants import format_instant
@@ -44,7 +44,7 @@ def go_on(ledger):
     first_key, before = str(ledger.service.key), dumps.back_up(ledger)
     ledger.decide()
     dumps.restore(ledger, before)
-    handover.recover(ledger.service, ADMIN, None, "a simulated restore", None)
+    recovery.recover(ledger.service, ADMIN, None, "a simulated restore", None)
     ledger.do(webhooks.add({"name": "pager", "url": "http://127.0.0.1:1/"}))
     token, body = ledger.token("admin", "frozen"), a_submission(ledger.clock.now(), policy="é\0😀")
     receipt = ledger.decide(body, "frozen", ledger.service.authenticate(token))["receipt"]

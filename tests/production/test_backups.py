@@ -12,7 +12,7 @@ from medledger.ledger.clock import Clock
 from medledger.ledger.proofs.receipt import check_receipt
 from medledger.projections import rebuild
 from medledger.schemas.refusals import HaltedError, UnavailableError
-from medledger.service import handover, webhooks
+from medledger.service import handover, recovery, webhooks
 from medledger.service.folder import Folder
 from tests.support import backups
 from tests.support.ledgers import ADMIN, Ledger, a_record, a_submission
@@ -39,7 +39,7 @@ def fill(ledger):
     before = backups.back_up(ledger)
     ledger.decide()
     backups.restore(ledger, before)
-    handover.recover(ledger.service, ADMIN, None, "a restore", None)
+    recovery.recover(ledger.service, ADMIN, None, "a restore", None)
     ledger.restart()
     ledger.do(webhooks.add({"name": "pager", "url": "http://127.0.0.1:1/"}))
     ledger.decide(body := a_submission(), "kept")

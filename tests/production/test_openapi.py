@@ -30,6 +30,7 @@ from tests.support.hosts import Host
 from tests.support.ledgers import ISSUER, Ledger, a_passport, a_record, a_submission
 from tests.support.neighbours import listening
 from tests.support.results import NINE
+from tests.support.samples import CHEST, SEPSIS
 from tests.support.server import Server
 
 # Of valid data, for each operation. Half as many are invalid, since those cost far more to make.
@@ -90,7 +91,7 @@ def known_to(ledger, at):
     everywhere = {"sha256": at.passport, "passport": at.passport, "seq": at.decision}
     everywhere |= dict.fromkeys(["qualification", "left", "right"], at.qualification)
     everywhere |= dict.fromkeys(["public_key_b64", "key"], ISSUER["public_key_b64"])
-    everywhere |= {"model_id": "rival-1", "generation": "g", "task": samples.SEPSIS.id}
+    everywhere |= {"model_id": "rival-1", "generation": "g", "task": SEPSIS.id}
     everywhere |= {"as_of": at.backtest, "since": "2026-01-01", "until": "2126-01-01", "from": 1}
     everywhere |= {"request": at.request, "target": at.boast, "code": "index_mismatch"}
     everywhere |= {"path": "000.p/1", "checkpoint": ledger.checkpoint, "name_or_id": "host"}
@@ -126,7 +127,7 @@ def working_examples(ledger, at, host):
         "POST /v1/evaluations": a_record(when=now),
         "POST /v1/passports": a_passport(issued=now),
         "POST /v1/policies": samples.POLICY,
-        "POST /v1/tasks": samples.CHEST.registration | {"task": "another"},
+        "POST /v1/tasks": CHEST.registration | {"task": "another"},
         "POST /v1/generations": samples.generation("another"),
         "POST /v1/generations/results": samples.heldout_result("m", "another", 0.7, now),
         "POST /v1/files": pack(tool_samples.job("forceful", [0.6])),

@@ -11,7 +11,7 @@ from sqlalchemy import text
 from medledger.ledger import postgres
 from medledger.ledger.clock import Clock
 from medledger.schemas.refusals import HaltedError, UnavailableError
-from medledger.service import handover, reading
+from medledger.service import reading, recovery
 from medledger.service.doctor import examine
 from tests.support.ledgers import ADMIN, Ledger, a_submission
 from tests.support.postgres import Cluster
@@ -132,7 +132,7 @@ def test_a_failover_that_loses_commits_halts_every_replica_until_a_recovery(pair
         with closing(ledger.another_machine("late")) as late:
             with pytest.raises(HaltedError):
                 late.decide()
-            recovered = handover.recover(late.service, ADMIN, None, "a failover", None)
+            recovered = recovery.recover(late.service, ADMIN, None, "a failover", None)
             assert recovered["highest"] > recovered["surviving"]
             assert eventually(late.decide)["new"]
 

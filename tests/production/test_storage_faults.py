@@ -15,7 +15,7 @@ from medledger.ledger.clock import Clock
 from medledger.ledger.keys import KeyFile
 from medledger.ledger.proofs.receipt import check_receipt
 from medledger.schemas.refusals import ConflictError, HaltedError, UnavailableError
-from medledger.service import backups, copying, handover
+from medledger.service import backups, copying, recovery
 from medledger.service.folder import Folder
 from medledger.service.health import health
 from tests.support import story as scenes
@@ -146,9 +146,9 @@ def test_the_retry_of_a_recovery_that_was_stored_drops_the_old_key(lite, faults)
     for _ in faults.each():
         shown = lost(lite)
         with suppress(UnavailableError, OSError), faults.watching():
-            handover.recover(lite.service, ADMIN, None, "a restore", shown)
+            recovery.recover(lite.service, ADMIN, None, "a restore", shown)
         with suppress(ConflictError):
-            handover.recover(lite.service, ADMIN, None, "a restore", shown)
+            recovery.recover(lite.service, ADMIN, None, "a restore", shown)
         held = [str(signer.verifier) for signer in KeyFile(lite.folder.key).signers]
         assert held == [health(lite.service)["verifier_key"]], faults.writes
 

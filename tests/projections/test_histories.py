@@ -13,7 +13,7 @@ from medledger.projections.rank_history import rank_history
 from medledger.schemas.events import EVENTS
 from medledger.schemas.refusals import ConflictError, InvalidError, NotFoundError
 from medledger.service import access
-from medledger.service.demo.samples import CHEST, SEPSIS, SKIN, generation, heldout_result
+from medledger.service.demo.samples import generation, heldout_result
 from medledger.service.expiry import expire
 from medledger.standards import issuing
 from medledger.standards.instants import DAY, HOUR, format_instant
@@ -21,6 +21,7 @@ from medledger.standards.medeval.weights import V0_1
 from tests.projections.plain_replay import Replay, ranks_of
 from tests.support.ledgers import ADMIN, a_submission
 from tests.support.results import boards, failure, propose, scoring
+from tests.support.samples import CHEST, SEPSIS, SKIN
 
 WEIGHTS = {"0.1": V0_1.weights, "1.0": {"accuracy": 0.3, "calibration": 0.7}}
 LISTS = "specs interests tasks evaluations leaderboards leaderboards/classes generations issuers"

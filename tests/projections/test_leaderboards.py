@@ -4,10 +4,10 @@ from medledger.projections import evaluations, leaderboards, rebuild, report_car
 from medledger.projections.leaderboards import BoardFilter
 from medledger.projections.view import Page
 from medledger.schemas.refusals import ConflictError, ForbiddenError, InvalidError
-from medledger.service.demo.samples import CHEST, SEPSIS, SKIN
 from medledger.standards.instants import DAY, HOUR
 from tests.support.ledgers import START, a_record
 from tests.support.results import boards, failure, publish, ranks, scoring
+from tests.support.samples import CHEST, SEPSIS, SKIN
 
 
 @pytest.fixture

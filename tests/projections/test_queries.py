@@ -14,11 +14,11 @@ from medledger.projections.tables import PROJECTIONS
 from medledger.projections.view import Page
 from medledger.schemas.events import EVENTS
 from medledger.schemas.refusals import DamagedError, InvalidError
-from medledger.service.demo.samples import CHEST, SKIN
 from medledger.service.expiry import expire
 from medledger.standards.instants import DAY, HOUR, format_instant, parse_instant
 from tests.support.ledgers import ADMIN, START, a_record, a_submission
 from tests.support.results import boards
+from tests.support.samples import CHEST, SKIN
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from medledger.ledger.proofs import ProofError
 from medledger.ledger.restore_guard import RestoreGuard
 from medledger.projections import hosts
 from medledger.projections.view import Page
-from medledger.runtime import RefusalError, chain, keys, shipper
+from medledger.runtime import RefusalError, chain, shipper
 from medledger.runtime.verify import chains_in, read_chain
 from medledger.service.core import Service
 from medledger.service.folder import Folder
@@ -229,8 +229,8 @@ def test_a_running_gate_follows_a_rotation_that_was_cut_off_once(lite, wire, lin
     old, losses = key_file.read_bytes(), iter([None, "answer"])
     wire.loses = lambda: next(losses, None)
     with pytest.raises(RefusalError):
-        keys.rotate(link, key_file)
-    keys.rotate(link, key_file)
+        link.rotate_key(key_file)
+    link.rotate_key(key_file)
     made = decide(gate)
     gate.flush()
     assert (on(lite), len(lite.events("host.rotated"))) == (made, 1)

@@ -7,7 +7,8 @@ from itertools import pairwise
 
 import pytest
 
-from medledger.anchors.authority import AuthorityError, Question
+from medledger.anchors.authority import Question
+from medledger.anchors.exchange import ExchangeError
 from medledger.ledger.clock import Clock, SimulatedClock
 from medledger.schemas.refusals import InvalidError, UnavailableError
 from medledger.service import anchoring
@@ -113,7 +114,7 @@ def test_a_dead_authority_is_asked_ever_less_often_and_then_recovers(lite):
 
     def dead(_):
         asked.append(lite.clock.now())
-        raise AuthorityError("dead")
+        raise ExchangeError("dead")
 
     lite.service.authorities = [replace(own, send=dead)]
     for _ in range(200):

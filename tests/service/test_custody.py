@@ -7,8 +7,8 @@ from random import Random
 import pytest
 from sqlalchemy import select
 
+from medledger.audit.dossier import proven_evidence
 from medledger.audit.held import Held, held_in
-from medledger.audit.passports import proven_evidence
 from medledger.ledger import tables
 from medledger.ledger.keys import KeyFile
 from medledger.ledger.proofs import ProofError
@@ -25,7 +25,7 @@ from medledger.schemas.refusals import (
     InvalidError,
     UnauthenticatedError,
 )
-from medledger.service import access, handover, witnessing
+from medledger.service import access, handover, recovery, witnessing
 from medledger.service.demo.samples import inference_envelope
 from medledger.service.dossier import dossier
 from medledger.service.erasure import enforce_retention
@@ -43,7 +43,7 @@ def rotate(ledger):
 
 
 def recover(ledger, shown=None):
-    return handover.recover(ledger.service, ADMIN, None, "the disk failed", shown)
+    return recovery.recover(ledger.service, ADMIN, None, "the disk failed", shown)
 
 
 def decide(gate, count):

@@ -20,9 +20,9 @@ from medledger.schemas.refusals import (
 )
 from medledger.service import erasure, reading
 from medledger.service.callers import SCHEDULER
-from medledger.service.demo import samples
 from medledger.service.scrub import scrub
 from medledger.standards.instants import DAY
+from tests.support import samples
 from tests.support.hosts import Host
 from tests.support.ledgers import ADMIN, ISSUER_KEY, START, a_record, a_submission
 from tests.support.results import boards, codes

@@ -15,12 +15,13 @@ from medledger.projections.findings import list_findings
 from medledger.projections.leaderboards import BoardFilter
 from medledger.projections.view import EVERYTHING, Page
 from medledger.schemas.refusals import ConflictError, InvalidError, NotFoundError
-from medledger.service.demo.samples import CHEST, generation, heldout_result
+from medledger.service.demo.samples import generation, heldout_result
 from medledger.standards.instants import DAY, HOUR, format_instant
 from medledger.standards.medeval.tasks import attest
 from medledger.standards.medeval.weights import V0_1
 from tests.support.ledgers import START, a_record
 from tests.support.results import NINE, boards, codes, failure, propose, publish, ranks, scoring
+from tests.support.samples import CHEST
 
 TWO = {"accuracy": 0.5, "calibration": 0.5}
 

@@ -7,19 +7,19 @@ import pytest
 from icalendar import Calendar
 from nacl.signing import SigningKey
 
-from medledger.audit.passports import proven_evidence
+from medledger.audit.dossier import proven_evidence
 from medledger.ledger.proofs import ProofError, encode_b64
 from medledger.ledger.proofs.tree import leaf_hash
 from medledger.projections import exposure, passports, rebuild
 from medledger.schemas.refusals import ConflictError, InvalidError
 from medledger.service import access, evidence
-from medledger.service.demo import samples
-from medledger.service.demo.samples import SKIN, generation, heldout_result
+from medledger.service.demo.samples import generation, heldout_result
 from medledger.service.dossier import dossier
 from medledger.service.expiry import expire
 from medledger.standards import issuing
 from medledger.standards.instants import DAY, HOUR, format_instant, to_datetime
 from medledger.standards.passport import sign
+from tests.support import samples
 from tests.support.ledgers import (
     ADMIN,
     ISSUER,
@@ -30,6 +30,7 @@ from tests.support.ledgers import (
     a_submission,
 )
 from tests.support.results import codes, failure, publish
+from tests.support.samples import SKIN
 
 KEY = ISSUER["public_key_b64"]
 

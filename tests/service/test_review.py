@@ -18,6 +18,7 @@ from medledger.service.demo.samples import POLICY
 from medledger.service.imports import import_documents
 from medledger.standards.instants import DAY, HOUR, format_instant
 from medledger.standards.passport import passport_sha256
+from tests.support import samples
 from tests.support.ledgers import ADMIN, ISSUER, PASSPORT, START, a_passport
 from tests.support.needs import ROOT
 
@@ -165,7 +166,6 @@ def test_evidence_and_its_decisions_can_come_in_one_commit(ledger):
 
 
 def test_passports_are_filtered_by_a_procurement_policy(known):
-    from medledger.service.demo import samples
     from tests.support.ledgers import ISSUER_KEY, a_record
 
     issued = {

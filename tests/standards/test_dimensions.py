@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from medledger.schemas.evaluation import RESULT_RECORD
-from medledger.service.demo.samples import CHEST
 from medledger.standards.medeval.records import assess
 from medledger.standards.medeval.weights import V0_1
 from tests.support.results import codes, scoring
+from tests.support.samples import CHEST
 
 ACCURACY = {"score": 80, "balanced_accuracy": 0.85}  # with four classes
 

@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from medledger.service.demo.samples import CHEST
 from medledger.standards.medeval.records import assess
 from medledger.standards.medeval.weights import V0_1, Weighting, composite
 from tests.support.ledgers import a_record
 from tests.support.results import NINE, failure, scoring
+from tests.support.samples import CHEST
 
 
 def record_with(scores, index, coverage, **more):

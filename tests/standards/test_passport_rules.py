@@ -6,10 +6,10 @@ import pytest
 
 from medledger.schemas.passport import PASSPORT
 from medledger.schemas.refusals import InvalidError
-from medledger.service.demo import samples
 from medledger.standards.instants import DAY, NEVER, format_instant
 from medledger.standards.passport import withdrawals
 from medledger.standards.passport_rules import differences, envelope_id, passport_findings
+from tests.support import samples
 from tests.support.ledgers import ISSUER_KEY, START, a_record
 from tests.support.mutations import fullest
 

@@ -16,6 +16,7 @@ from medledger.standards import issuing
 from medledger.standards.instants import DAY, HOUR, format_instant
 from tests.support.hosts import Host
 from tests.support.ledgers import ISSUER_KEY, a_record
+from tests.support.samples import SEPSIS
 
 # As a model's name, a `because`, a reason and more.
 NASTY = "=1+1<img src=x onerror=alert(1)>\"'</textarea>{{7*7}}"
@@ -40,16 +41,16 @@ def tell(ledger):
     ledger.state("generation.sealed", samples.generation("g"))
     ledger.state("heldout.scored", samples.heldout_result(NASTY, "g", 0.7, now()))
     ledger.state("interest.declared", {"party": NASTY, "statement": NASTY, "models": [NASTY]})
-    record = a_record(NASTY, samples.SEPSIS, when=now())
+    record = a_record(NASTY, SEPSIS, when=now())
     at.result = ledger.evaluate(record)["seq"]
     terms = issuing.Terms("lab", now(), now() + 20 * DAY, samples.DECLARATION | {"vendor": NASTY})
     at.signed = issuing.issue(issuing.Evidence([record]), terms, ISSUER_KEY)
     at.passport = ledger.issue(at.signed)["sha256"]
-    boast = a_record("boastful", samples.SEPSIS, when=now())
+    boast = a_record("boastful", SEPSIS, when=now())
     at.boast = ledger.evaluate(boast | {"composite": boast["composite"] | {"index": 99}})["seq"]
     hosts = [ledger.caller("host", name) for name in ("host", NASTY)]
     for day in range(9):
-        ledger.evaluate(a_record(f"rival-{day % 3}", samples.SEPSIS, rng.random(), now()))
+        ledger.evaluate(a_record(f"rival-{day % 3}", SEPSIS, rng.random(), now()))
         if day in (3, 5):
             ledger.govern("suspended" if day == 3 else "reinstated", at.passport, NASTY)
         for host in hosts:

@@ -22,6 +22,7 @@ from tests.support.fuzz_mutator import Target
 from tests.support.hosts import Host
 from tests.support.ledgers import ADMIN, PASSPORT, START, Ledger, a_record
 from tests.support.results import NINE, publish
+from tests.support.samples import CHEST
 
 
 def _small_ledger(folder, stack):
@@ -152,7 +153,7 @@ def _seq(entry):
 
 def _live_on(ledger):
     """Most types of event, in under 256 entries."""
-    ledger.register(samples.CHEST)
+    ledger.register(CHEST)
     ledger.do(evidence.publish_policy(samples.POLICY))
     ledger.state("generation.sealed", samples.generation("g"))
     ledger.state("heldout.scored", samples.heldout_result("m", "g", 0.7, START))

@@ -21,17 +21,18 @@ from medledger.audit.verify import verify
 from medledger.ledger.clock import SimulatedClock
 from medledger.ledger.proofs import encode_b64
 from medledger.projections.replay import replay
-from medledger.runtime.link import stream
+from medledger.runtime.transport import stream
 from medledger.service import access, erasure, evidence, reading
 from medledger.service.anchoring import When, anchor
 from medledger.service.callers import Caller
 from medledger.service.core import Service
 from medledger.service.creation import Plan, create
 from medledger.service.decisions import DecisionBatch
-from medledger.service.demo import samples
+from medledger.service.demo.samples import POLICY
 from medledger.service.export import write_bundle
 from medledger.service.folder import Folder
 from medledger.standards.instants import DAY, parse_instant
+from tests.support import samples
 
 START = parse_instant("2026-03-01T09:00:00Z")
 ISSUER_KEY = SigningKey(bytes(range(32)))
@@ -184,7 +185,7 @@ class Ledger:
             "http://ledger", key=str(self.service.key), token=token, transport=transport
         )
 
-    def gate(self, link=None, folder="host", policy=samples.POLICY, **options):
+    def gate(self, link=None, folder="host", policy=POLICY, **options):
         """One that uses the network only when told to, for a passport that this ledger holds."""
         self.issue(PASSPORT)
         given = {"share_envelopes": True, "issuer_keys": [ISSUER["public_key_b64"]]}

@@ -10,11 +10,11 @@ from medledger.audit.held import Held
 from medledger.audit.trust import NamedKey
 from medledger.ledger.proofs import encode_b64
 from medledger.schemas.canonical import canonical_json
-from medledger.service.demo import samples
 from medledger.standards.erasure import stand_in
 from medledger.standards.hostlog import entry_hash_of, shipped_line
 from medledger.standards.instants import format_instant
 from medledger.standards.passport import passport_sha256, sign, signature_of
+from tests.support import samples
 from tests.support.ledgers import (
     ISSUER,
     PASSPORT,

@@ -3,10 +3,10 @@
 from medledger.projections import leaderboards
 from medledger.projections.leaderboards import BoardFilter
 from medledger.projections.view import EVERYTHING
-from medledger.service.demo.samples import CHEST
 from medledger.standards.instants import DAY, format_instant
 from medledger.standards.medeval.weights import V0_1
 from tests.support.ledgers import START, a_record
+from tests.support.samples import CHEST
 
 # The specification gives seven of these. Those of the last two dimensions are made up.
 NINE = V0_1.weights | {"accuracy": 0.22, "acquisition": 0.17, "calibration": 0.13}

@@ -29,7 +29,7 @@ from medledger.schemas.refusals import (
     UnauthenticatedError,
     UnavailableError,
 )
-from medledger.service import access, handover, jobs, reading, sessions, webhooks
+from medledger.service import access, handover, jobs, reading, recovery, sessions, webhooks
 from medledger.service.authorities import add_witness
 from medledger.service.demo.samples import inference_envelope
 from medledger.service.health import health
@@ -412,7 +412,7 @@ def a_recovery(story):
     """Someone shows a later checkpoint, as after a restore of the whole folder."""
     ledger, origin = story.ledger, f"example.org/{story.fresh()}"
     story.receipts.append(ledger.decide()["receipt"])
-    recover = partial(handover.recover, ledger.service, ADMIN, origin, "a restore", lost(ledger))
+    recover = partial(recovery.recover, ledger.service, ADMIN, origin, "a restore", lost(ledger))
     with suppress(ConflictError):  # the retry of one that was stored finds nothing to recover
         story.attempt(recover)
     origins = [event.payload["origin"] for event in ledger.events("ledger.created")]

@@ -10,10 +10,10 @@ import pytest
 from medledger.api.console.catalogue import MENU, PAGES
 from medledger.audit.verify import verify
 from medledger.schemas.events import ROLES
-from medledger.service import handover
-from medledger.service.demo import samples
+from medledger.service import recovery
 from medledger.service.hosts import note_silence
 from medledger.standards.instants import DAY, HOUR, format_instant
+from tests.support import samples
 from tests.support.backups import back_up, restore
 from tests.support.console import NASTY, addresses, links, rows, twin
 from tests.support.ledgers import ADMIN, START, a_record
@@ -337,7 +337,7 @@ def test_a_recovered_ledger_shows_its_earlier_log_and_keeps_its_acknowledgements
     backup = back_up(story)
     story.decide()
     restore(story, backup)
-    handover.recover(story.service, ADMIN, None, "the disk failed", None)
+    recovery.recover(story.service, ADMIN, None, "the disk failed", None)
     http = story.http(story.token("board", "new"))
     assert any("/entries/-" in address for address in crawl(http, each=3))
     assert rows(http, "/console/findings", "on_entries") == []

@@ -2,7 +2,7 @@ from random import Random
 
 from medledger.ledger.proofs import encode_b64
 from medledger.ledger.proofs.note import Checkpoint
-from medledger.service import handover
+from medledger.service import recovery
 from medledger.service.expiry import expire
 from medledger.standards.instants import DAY, format_instant
 from tests.support.backups import back_up, restore
@@ -42,7 +42,7 @@ def test_after_a_recovery_earlier_pages_name_their_own_log_and_todays_positions(
     story.clock.sleep(DAY)
     story.decide()
     restore(story, backup)
-    handover.recover(story.service, ADMIN, None, "the disk failed", None)
+    recovery.recover(story.service, ADMIN, None, "the disk failed", None)
     http = story.http(story.token("board", "new"))
     head = [row["value"] for row in report(http, "2026-03-01", day)["tables"]["head"]["rows"]]
     assert head == [signed.origin, signed.size, encode_b64(signed.root)]
