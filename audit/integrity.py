@@ -7,12 +7,12 @@ from functools import partial
 from hashlib import sha256
 
 from medledger.anchors.token import MAX_REPLY_BYTES
-from medledger.audit.cores import on_every_core
 from medledger.audit.logs import Log, Logs
 from medledger.audit.report import Report, Verdict, only
 from medledger.audit.scan import LANDMARKS, ROUTINE, Scanned, compare_attachments, scan
 from medledger.audit.tree_check import TreeCheck
 from medledger.audit.trust import Progress
+from medledger.ledger.cores import in_lots, on_every_core
 from medledger.ledger.proofs import ProofError, tiles
 from medledger.ledger.proofs.entry import ERASED, NO_PREVIOUS, Entry, parse_time, payload_of
 from medledger.ledger.proofs.keyring import open_handover
@@ -39,10 +39,10 @@ def check_integrity(log: Log, report: Report, progress: Progress) -> None:
     numbers = range(reader.start // TILE_WIDTH, -(-size // TILE_WIDTH))
     folders = [tiles.ENTRIES, tiles.hash_folder(0), tiles.PAYLOADS]
     folders += [tiles.ENVELOPES] * reader.bundle.has_attachments
-    for some in (numbers[at : at + 16] for at in range(0, len(numbers), 16) if paths is None):
+    for some in in_lots(numbers, 16) if paths is None else ():
         reader.bundle.prefetch([Tile.at(f, number, size).path for number in some for f in folders])
         progress("Fetching entries", some.stop * TILE_WIDTH, size)
-    tasks = [numbers[at : at + _TILES_PER_TASK] for at in range(0, len(numbers), _TILES_PER_TASK)]
+    tasks = in_lots(numbers, _TILES_PER_TASK)
     tree, walk = TreeCheck(reader, report), _Walk(log, report)
     for task, scans in zip(tasks, on_every_core(partial(scan, reader), tasks), strict=True):
         for number, scanned in zip(task, scans, strict=True):

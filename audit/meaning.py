@@ -8,7 +8,6 @@ from pathlib import Path
 
 from sqlalchemy import URL, Connection, NullPool, create_engine, select
 
-from medledger.audit.cores import on_every_core
 from medledger.audit.history import check_expiries, check_history
 from medledger.audit.logs import Log, Logs
 from medledger.audit.report import Report, only
@@ -16,6 +15,7 @@ from medledger.audit.runs import ChainEnd, join
 from medledger.audit.state import Totals
 from medledger.audit.sweep import Sweep, Swept, stretches
 from medledger.audit.trust import Progress, Trust
+from medledger.ledger.cores import on_every_core
 from medledger.projections import tables
 from medledger.projections.documents import document
 from medledger.schemas.canonical import Document

@@ -14,11 +14,11 @@ from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
 from medledger.anchors.token import Stamp, TokenError, UntrustedTokenError, verify_reply
-from medledger.audit.cores import on_every_core
 from medledger.audit.logs import Anchor, Landmarks, Log, Logs
 from medledger.audit.reader import LogReader
 from medledger.audit.report import Report, only
 from medledger.audit.trust import Progress, Trust
+from medledger.ledger.cores import on_every_core
 from medledger.ledger.proofs import ProofError
 from medledger.ledger.proofs.entry import payload_of
 from medledger.ledger.proofs.note import Checkpoint

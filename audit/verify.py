@@ -126,7 +126,7 @@ class _Audit:
             if (logs := self._read_logs()) is None:
                 return not self._before.logs
             self._run_steps(logs)
-        except UnreadableError as error:
+        except (UnreadableError, ChildProcessError) as error:
             self.report.doubt(1, str(error))
         except ProofError as error:  # in the checkpoint, or in a tile that was read to go back
             self.report.fail(

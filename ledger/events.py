@@ -58,6 +58,10 @@ class Run:
     recorded: Instant
     payloads: Sequence[Document]
 
+    @property
+    def positions(self) -> range:
+        return range(self.first, self.first + len(self.payloads))
+
     def __iter__(self) -> Iterator[Event]:
         for seq, payload in enumerate(self.payloads, self.first):
             yield Event(seq, self.type, self.actor, self.recorded, payload)

@@ -52,20 +52,24 @@ _CHUNKS = (
     "SELECT first_seq, lines FROM {0} WHERE first_seq < ? AND first_seq >="
     " (SELECT coalesce(max(first_seq), ?) FROM {0} WHERE first_seq <= ? AND first_seq > ?)"
 )
-_Head: TypeAlias = tuple[int, str, str, str | None, int]
+_NO_CHUNK: tuple[int, bytes, list[bytes]] = 0, b"", []
+StoredHead: TypeAlias = tuple[int, str, str, str | None, int]
 
 
 class Store:
     """The newest log. Those that it was recovered from come before it, at negative positions."""
 
-    def __init__(self, connection: Connection, base: int = FAR) -> None:
+    def __init__(
+        self, connection: Connection, base: int = FAR, head: StoredHead | None = None
+    ) -> None:
+        """With another's `head`, it is the log up to that, read from wherever has reached it."""
         self.connection, self._at_most = connection, base
         # Not `cached_property`: before Python 3.12, one stalled read would hold its lock for all.
-        self._row: _Head | None = None
-        self._unpacked: dict[Table, tuple[bytes, list[bytes] | None]] = {}
+        self._row = head
+        self._unpacked: dict[Table, tuple[int, bytes, list[bytes]]] = {}
 
     @property
-    def _head(self) -> _Head:
+    def head(self) -> StoredHead:
         if self._row is None:
             if not (rows := execute(self.connection, _HEAD, [self._at_most])):
                 raise DamagedError("a log's row is missing from head")
@@ -74,34 +78,28 @@ class Store:
             self._row = rows[0][:-1]
         return self._row
 
-    def on(self, connection: Connection) -> "Store":
-        """The log up to this head, read from another server that has reached it."""
-        other = Store(connection)
-        other._row = self._head
-        return other
-
     @property
     def start(self) -> int:
         """The first position: 0, unless there was a recovery."""
-        return -self._head[0]
+        return -self.head[0]
 
     @property
     def checkpoint(self) -> str:
         """The newest signed checkpoint; empty before entry 0."""
-        return self._head[1]
+        return self.head[1]
 
     @property
     def rotations(self) -> list[str]:
-        return list(orjson.loads(self._head[2]))
+        return list(orjson.loads(self.head[2]))
 
     @property
     def lost(self) -> str | None:
         """What a replica has said with `tell_lost`."""
-        return self._head[3]
+        return self.head[3]
 
     @property
     def rebuilds(self) -> int:
-        return self._head[4]
+        return self.head[4]
 
     @property
     def predecessor(self) -> "Store | None":
@@ -149,6 +147,9 @@ class Store:
         return tiles.envelope_of(self.lines(tables.envelopes, range(seq, seq + 1))[0])
 
     def lines(self, table: Table, span: range, *, in_place_of_lost: bytes = b"") -> list[bytes]:
+        first, _, held = self._unpacked.get(table, _NO_CHUNK)
+        if table is tables.entries and first <= span.start < span.stop <= first + len(held):
+            return held[span.start - first : span.stop - first]  # entries never change
         # A chunk without envelopes is not stored.
         gap = b"" if table is tables.envelopes else in_place_of_lost or None
         found: list[Any] = [gap] * len(span)
@@ -220,7 +221,7 @@ class Store:
         assert columns  # or one of them would not have parsed
         # The root over all the tiles is the root of the tree, so each is one leaf of that.
         count, root = -(-self.size // TILE_WIDTH), Checkpoint.unverified(self.checkpoint).root
-        proof = prove_inclusion(span.start, self.size, self.nodes)[(tile.width - 1).bit_length() :]
+        proof = prove_inclusion(tile.number, self.size, self.nodes, TILE_HEIGHT)
         try:
             check_inclusion(root_of(leaf_hashes(stored)), tile.number, count, proof, root)
         except ProofError:
@@ -294,13 +295,11 @@ class Store:
 
     def _unpack(self, table: Table, first: int, chunk: bytes) -> list[bytes]:
         """A proof, or a walk from tile to tile, asks for one chunk several times in a row."""
-        last, lines = self._unpacked.get(table, (None, None))
-        if last != chunk:
-            lines = unpack(chunk)
-            self._unpacked[table] = chunk, lines
-        if lines is None:
+        _, last, lines = self._unpacked.get(table, _NO_CHUNK)
+        if not (held := lines if last == chunk else unpack(chunk)):
             raise DamagedError(f"the chunk of {table.name} at position {first} is unreadable")
-        return lines
+        self._unpacked[table] = first, chunk, held
+        return held
 
     def _node_id(self, node: Node) -> int:
         """Ordered by the size at which a node is completed, so that rows only go at the end."""

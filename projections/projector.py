@@ -20,6 +20,7 @@ from medledger.projections import (
     timeline,
 )
 from medledger.projections.decisions import DecisionProjector
+from medledger.projections.outlines import Outline, outlined
 from medledger.projections.passport_evidence import recheck
 from medledger.schemas.events import EVENTS, RULES_VERSION
 from medledger.schemas.refusals import ConflictError, UnavailableError
@@ -98,15 +99,15 @@ class Projections:
         self._applied = range(0)
         self.decisions.begin(connection, retry_keys)
 
-    def apply(self, run: Run) -> None:
-        if run.type == "decision.recorded":
+    def apply(self, run: Run | Outline) -> None:
+        run = outlined(run)
+        if isinstance(run, Outline):
             self.decisions.apply(run)
         else:
             for event in run:
                 self._apply_rare(event)
-        self._applied = range(
-            self._applied.start if self._applied else run.first, run.first + len(run.payloads)
-        )
+        span = run.positions
+        self._applied = range((self._applied or span).start, span.stop)
 
     def flush(self) -> None:
         self.decisions.flush(self._applied)

@@ -1,47 +1,90 @@
 """The stored log as events: every log of it in order, with what stands in for erased payloads."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
 from functools import cache, partial
-from itertools import count, groupby, islice
+from itertools import groupby, islice, zip_longest
+
+from sqlalchemy import URL
 
 from medledger.ledger import tables
+from medledger.ledger.cores import WORTH_WORKERS, in_lots, on_every_core
+from medledger.ledger.database import Database
 from medledger.ledger.events import Run
 from medledger.ledger.proofs import tiles
 from medledger.ledger.proofs.entry import ERASED, parse_time, payload_of
-from medledger.ledger.store import FAR, Store
+from medledger.ledger.proofs.tiles import TILE_WIDTH, Tile
+from medledger.ledger.store import FAR, Store, StoredHead
+from medledger.projections.outlines import Outline, outlined
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import DamagedError
 from medledger.schemas.tool_events import FROM_FILES
 
 # Those whose payloads name positions.
 _POINTING = ("erasure.", "payload.", "attachment.", "hold.", "finding.", *FROM_FILES)
+_TILES_PER_TASK = 64
 
 
 def replay(store: Store, start: int = -FAR) -> Iterator[list[Run]]:
     """Every event from `start`, a tile at a time. Raises on anything that the heads do not sign."""
     stand_ins = cache(partial(_stand_ins, store))
+    for zero, log in store.logs():
+        for number in _numbers(zero, log, start):
+            yield _runs_in(log, zero, number, start, stand_ins)
 
-    def payload(seq: int, line: bytes) -> Document:
-        if line != ERASED:
-            return payload_of(line)
+
+def replay_outlined(database: Database, store: Store) -> Iterator[Sequence[Run | Outline]]:
+    """The same from the start, on every core. `store` must hold nothing that is not committed."""
+    stand_ins = cache(partial(_stand_ins, store))
+    for zero, log in store.logs():
+        lots = in_lots(_numbers(zero, log, -FAR), _TILES_PER_TASK)
+        job = partial(_outline_tiles, database.url, log.head, zero)
+        is_long = log.size >= WORTH_WORKERS
+        outlined_lots = on_every_core(job, lots, "spawn") if is_long else ([] for _ in lots)
+        for lot, outlines in zip(lots, outlined_lots, strict=True):
+            for number, runs in zip_longest(lot, outlines):
+                yield runs or _runs_in(log, zero, number, -FAR, stand_ins)
+
+
+def _outline_tiles(
+    url: URL, head: StoredHead, zero: int, numbers: range
+) -> list[list[Run | Outline] | None]:
+    """None for a tile with damage or an erasure, which only the caller's snapshot can judge."""
+    found: list[list[Run | Outline] | None] = [None] * len(numbers)
+    with closing(Database(url)) as database, database.read() as connection:
+        log = Store(connection, head=head)
+        for at, number in enumerate(numbers):
+            with suppress(DamagedError):
+                found[at] = list(map(outlined, _runs_in(log, zero, number, -FAR, dict)))
+    return found
+
+
+def _numbers(zero: int, log: Store, start: int) -> range:
+    """Of the tiles that hold anything from `start` on."""
+    first = max(start - zero, 0)
+    return range(first // TILE_WIDTH, -(-log.size // TILE_WIDTH) if first < log.size else 0)
+
+
+def _runs_in(
+    log: Store, zero: int, number: int, start: int, stand_ins: Callable[[], dict[int, Document]]
+) -> list[Run]:
+    def kept(seq: int) -> Document:
         if seq not in stand_ins():
             raise DamagedError(f"the payload of entry {seq} is gone, with no event to say so")
         return stand_ins()[seq]
 
-    for zero, log in store.logs():
-        for tile in tiles.tiles_in(tiles.ENTRIES, log.size):
-            first = zero + tile.positions.start
-            if (at := max(start - first, 0)) >= tile.width:
-                continue
-            runs, (columns, lines) = [], log.checked(tile)
-            whose = zip(columns.types, columns.actors, columns.times, strict=True)
-            for alike, group in groupby(islice(whose, at, None)):
-                kind, actor, utc = (member.decode() for member in alike)
-                seq, part = first + at, lines[at : (at := at + len(list(group)))]
-                payloads = list(map(payload, count(seq), part))
-                payloads = [shifted(kind, one, zero) for one in payloads] if zero else payloads
-                runs.append(Run(seq, kind, actor, parse_time(utc), payloads))
-            yield runs
+    columns, lines = log.checked(Tile.at(tiles.ENTRIES, number, log.size))
+    first = zero + number * TILE_WIDTH
+    runs, at = [], max(start - first, 0)
+    whose = zip(columns.types, columns.actors, columns.times, strict=True)
+    for alike, group in groupby(islice(whose, at, None)):
+        kind, actor, utc = map(bytes.decode, alike)
+        part = enumerate(lines[at : at + len(list(group))], first + at)
+        payloads = [kept(seq) if line == ERASED else payload_of(line) for seq, line in part]
+        payloads = [shifted(kind, one, zero) for one in payloads] if zero else payloads
+        runs.append(Run(first + at, kind, actor, parse_time(utc), payloads))
+        at += len(payloads)
+    return runs
 
 
 def shifted(event_type: str, payload: Document, zero: int) -> Document:

@@ -1,14 +1,18 @@
 """Projecting stored events again, in place: for whoever holds the write lock, or a scratch file."""
 
+from collections.abc import Iterable, Sequence
+
 from sqlalchemy import Connection, delete, exc, select
 
-from medledger.ledger.events import Event
-from medledger.ledger.store import FAR, Store
+from medledger.ledger.database import Database
+from medledger.ledger.events import Event, Run
+from medledger.ledger.store import Store
 from medledger.ledger.turn import Turn
 from medledger.projections import tables
 from medledger.projections.erasures import payload_or_stand_in
+from medledger.projections.outlines import Outline
 from medledger.projections.projector import Projections, project
-from medledger.projections.replay import replay, shifted
+from medledger.projections.replay import replay, replay_outlined, shifted
 from medledger.projections.tables import PROJECTIONS
 from medledger.schemas.events import EVENTS
 from medledger.schemas.refusals import DamagedError
@@ -29,22 +33,29 @@ _EVIDENCE_TABLES = (
 )
 
 
-def project_all(store: Store, target: Connection) -> None:
+def project_all(store: Store, target: Connection, database: Database | None = None) -> None:
+    """With the `database` of which `store` is a snapshot, a long log is read on every core."""
     PROJECTIONS.create_all(target)
     for table in PROJECTIONS.sorted_tables:
         target.execute(delete(table))
-    project_from(-FAR, store, target)
+    _project(replay_outlined(database, store) if database else replay(store), target)
 
 
 def project_from(start: int, store: Store, target: Connection) -> None:
+    _project(replay(store, start), target)
+
+
+def _project(tiles: Iterable[Sequence[Run | Outline]], target: Connection) -> None:
     projections = Projections()
-    for runs in replay(store, start):
+    for runs in tiles:
         projections.begin(target)
         for run in runs:
             try:
                 projections.apply(run)
             except exc.IntegrityError:
-                raise DamagedError(f"entry {run.first} contradicts those before it") from None
+                raise DamagedError(
+                    f"entry {run.positions[0]} contradicts those before it"
+                ) from None
         projections.flush()
 
 

@@ -2,6 +2,9 @@
 
 from io import BytesIO
 from itertools import islice
+from operator import itemgetter
+
+_less_its_end = itemgetter(slice(-1))
 
 
 def split_lines(data: bytes, most: int | None = None) -> list[bytes]:
@@ -9,6 +12,6 @@ def split_lines(data: bytes, most: int | None = None) -> list[bytes]:
     stream = BytesIO(data)
     ended = list(islice(stream, most))
     rest = ended.pop() if ended and not ended[-1].endswith(b"\n") else stream.read()
-    lines = [line[:-1] for line in ended]
+    lines = list(map(_less_its_end, ended))
     lines.append(rest)
     return lines

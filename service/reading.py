@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from medledger.ledger.proofs import encode_b64
 from medledger.ledger.proofs.entry import ERASED, Entry
@@ -89,26 +90,31 @@ def consistency(service: Service, old_size: int, size: int | None = None) -> Doc
         return {"from": old_size, "size": size, "proof": proof, **newest}
 
 
-def bundle_file(service: Service, path: str, reader: Caller | None = None) -> bytes:
-    """A tile at any width that the log has reached, so that an export can outlast new entries.
+class BundleFile(NamedTuple):
+    data: bytes
+    folder: str
+    positions: range
 
-    With a `reader`, a file of attachments is recorded as read.
-    """
+
+def bundle_file(service: Service, path: str, reader: Caller | None = None) -> bytes:
+    """With a `reader`, a file of attachments is recorded as read."""
+    with service.read_anywhere() as store:
+        file = file_in(store.logs(), path)
+    if reader and file.folder == ENVELOPES:
+        note_tile_read(service, reader, file.positions)
+    return file.data
+
+
+def file_in(logs: list[tuple[int, Store]], path: str) -> BundleFile:
+    """A tile at any width that the log has reached, so that an export can outlast new entries."""
     *earlier, own = path.split(PREDECESSOR)
     tile = Tile.parse(own)
-    with service.read_anywhere() as store:
-        logs = store.logs()
-        zero, log = (
-            logs[-1 - len(earlier)] if len(earlier) < len(logs) and not any(earlier) else (0, None)
-        )
-        if not (log and tile) or tile.width > Tile.at(tile.folder, tile.number, log.size).width:
-            raise NotFoundError("the log has no such tile")
-        data = log.tile(tile)
-    if reader and tile.folder == ENVELOPES:
-        note_tile_read(
-            service, reader, range(zero + tile.positions.start, zero + tile.positions.stop)
-        )
-    return data
+    is_known = len(earlier) < len(logs) and not any(earlier)
+    zero, log = logs[-1 - len(earlier)] if is_known else (0, None)
+    if not (log and tile) or tile.width > Tile.at(tile.folder, tile.number, log.size).width:
+        raise NotFoundError("the log has no such tile")
+    span = tile.positions
+    return BundleFile(log.tile(tile), tile.folder, range(zero + span.start, zero + span.stop))
 
 
 def _readable(store: Store, caller: Caller, seq: int) -> Entry:

@@ -32,7 +32,7 @@ class Standby:
                     is_alike = (own.start, own.rebuilds) == (head.start, head.rebuilds)
                     if is_alike and contains(own, head.checkpoint):
                         stack.push(attempt.pop_all())
-                        return head.on(own.connection)
+                        return Store(own.connection, head=head.head)
         except RefusalError:
             pass  # the primary answers, and `doctor` names the cause
         self._failed_at = time.monotonic()

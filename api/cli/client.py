@@ -23,12 +23,12 @@ if TYPE_CHECKING:
     import httpx
 
     from medledger.service.core import Service
+    from medledger.service.export import Source
 
 
 class Client:
-    def __init__(self, http: "httpx.Client") -> None:
-        self._http = http
-        self.read_file: Callable[[str], bytes] = lambda path: send(http, "GET", f"/{path}")
+    def __init__(self, http: "httpx.Client", files: "Source") -> None:
+        self._http, self.files = http, files
 
     def get(self, path: str, /, **query: Any) -> Document:
         return ask(self._http, "GET", path, params=_given(query))
@@ -85,25 +85,37 @@ def connect(
     """A local command acts as its system user, unless it must go `by_token`."""
     with ExitStack() as stack:
         if url:
-            yield Client(stack.enter_context(remote(url)))
+            yield Client(stack.enter_context(remote(url)), partial(_remote_files, url))
             return
         import httpx
 
         from medledger.api.http.inprocess import InProcess
         from medledger.service.callers import Caller
         from medledger.service.core import Service
-        from medledger.service.reading import bundle_file
 
         service = stack.enter_context(closing(Service.open(Folder(data))))
         if anchor_on_exit:
             stack.callback(anchor_before_leaving, service)
         transport = InProcess(service, None if by_token else Caller.system_user())
         headers = _bearer() if by_token else {}
-        client = Client(
-            httpx.Client(transport=transport, base_url="http://ledger", headers=headers)
-        )
-        client.read_file = partial(bundle_file, service)
-        yield client
+        http = httpx.Client(transport=transport, base_url="http://ledger", headers=headers)
+        yield Client(http, partial(_local_files, data))
+
+
+@contextmanager
+def _remote_files(url: str) -> Iterator[Callable[[str], bytes]]:
+    with remote(url) as http:
+        yield lambda path: send(http, "GET", f"/{path}")
+
+
+@contextmanager
+def _local_files(data: Path) -> Iterator[Callable[[str], bytes]]:
+    from medledger.service.core import Service
+    from medledger.service.reading import file_in
+
+    with closing(Service.open(Folder(data))) as service, service.read_anywhere() as store:
+        logs = store.logs()
+        yield lambda path: file_in(logs, path).data
 
 
 def anchor_before_leaving(service: "Service") -> None:

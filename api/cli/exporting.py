@@ -68,7 +68,7 @@ def write_export(client: Client, out: Path, *, attachments: bool) -> Document:
         write_bundle(
             out,
             begun["checkpoint"],
-            client.read_file,
+            client.files,
             progress,
             attachments=attachments,
             check=lambda: _check_nothing_erased(client, begun["size"]),

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from contextlib import suppress
+from functools import partial
 from types import SimpleNamespace
 
 from fastapi import FastAPI, Request
@@ -21,7 +22,7 @@ _ENTRY_ROUTE = SimpleNamespace(path="/v1/entries/{seq}")
 
 
 def with_shortcuts(app: FastAPI) -> ASGIApp:
-    appender = Appender(app.state.service)
+    appender, is_local = Appender(app.state.service), app.state.service.database.is_sqlite
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
         scope["app"], method, path = app, scope.get("method"), scope.get("path", "")
@@ -30,7 +31,9 @@ def with_shortcuts(app: FastAPI) -> ASGIApp:
             handler = appender
         elif method == "GET" and not scope["query_string"] and (asked := _ENTRY.fullmatch(path)):
             with suppress(RefusalError):  # the route itself says why
-                handler = as_json(await asyncio.to_thread(_entry, Request(scope), int(asked[1])))
+                read = partial(_entry, Request(scope), int(asked[1]))
+                # SQLite's readers wait for nothing, and to wake a thread would double their time.
+                handler = as_json(read() if is_local else await asyncio.to_thread(read))
                 scope["route"] = _ENTRY_ROUTE
         await handler(scope, receive, send)
 

@@ -120,8 +120,9 @@ class Growth(Mapping[Node, bytes]):
         }
 
 
-def prove_inclusion(index: int, size: int, read: NodeReader) -> list[bytes]:
-    return _hashes(_siblings(0, index, size), size, read)
+def prove_inclusion(index: int, size: int, read: NodeReader, height: int = 0) -> list[bytes]:
+    """Of a leaf, or of the node with that index at a greater `height`."""
+    return _hashes(_siblings(height, index, size), size, read)
 
 
 class BulkProver:

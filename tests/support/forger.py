@@ -1,6 +1,7 @@
 """An operator who holds the key, and writes whatever log it likes as a well-formed bundle."""
 
 import json
+from contextlib import nullcontext
 from hashlib import sha256
 
 from medledger.anchors import builtin
@@ -67,7 +68,9 @@ class Forger:
         return Checkpoint(self.signer.verifier.name, len(self.entries), root).signed_by(self.signer)
 
     def bundle(self, out, attachments=False):
-        write_bundle(out, self.checkpoint(), self._read, attachments=attachments)
+        write_bundle(
+            out, self.checkpoint(), lambda: nullcontext(self._read), attachments=attachments
+        )
         return out
 
     def _read(self, path):

@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import itertools
 import shutil
+from contextlib import nullcontext
 from functools import partial
 from random import Random
 
@@ -147,7 +148,8 @@ class Ledger:
 
     def export(self, name=None, **options):
         out = self.folder.path.parent / (name or f"bundle-{next(_numbers)}")
-        write_bundle(out, self.checkpoint, partial(reading.bundle_file, self.service), **options)
+        read = partial(reading.bundle_file, self.service)
+        write_bundle(out, self.checkpoint, lambda: nullcontext(read), **options)
         return out
 
     def trust(self, **changes):
