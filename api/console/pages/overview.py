@@ -20,7 +20,7 @@ from medledger.api.console.cells import Cell
 from medledger.api.console.pages import findings, passports, registers
 from medledger.api.console.selection import Selection
 from medledger.api.console.visit import Visit
-from medledger.projections import hosts, timeline
+from medledger.projections import erasures, hosts, timeline
 from medledger.projections import passports as held
 from medledger.projections.entries import EntryFilter, list_entries
 from medledger.projections.findings import list_findings, on_decisions
@@ -77,6 +77,7 @@ def attention(visit: Visit, recent: Selection, rows: int = 5) -> Iterator[Block]
     used, in_use = _in_use(visit, recent)
     silent = [h for h in hosts.list_hosts(view, EVERYTHING)["hosts"] if h["state"] == "silent"]
     due, expiring = _expiring(visit)
+    waiting = [r for r in erasures.list_erasures(view, EVERYTHING)["erasures"] if not r["approval"]]
     found = _concern(
         len(entries["entries"]) + sum(group["open"] for group in groups),
         visit.url("/findings"),
@@ -109,6 +110,8 @@ def attention(visit: Visit, recent: Selection, rows: int = 5) -> Iterator[Block]
         ],
     )
     tables = [
+        *[registers.erasure_table(visit, "Erasures that wait for a second member", waiting)]
+        * bool(waiting),
         *[findings.of_decisions(visit, groups)] * bool(groups),
         *[findings.of_entries(visit, only_open=True)] * bool(entries["entries"]),
         *[in_use] * bool(used),

@@ -96,7 +96,7 @@ def calendar(visit: Visit, start: date | None = None, day: date | None = None) -
 def by_status(visit: Visit) -> Table:
     remarks = (
         "In force",
-        "Held by the board",
+        "Withdrawn for now",
         "Issued anew",
         "Lapsed, or lost its grounds",
         "Withdrawn for good",

@@ -180,27 +180,8 @@ def roles(visit: Visit) -> Sheet:
 @page("/erasures", Permission.READ_LOG)
 def erasures_and_holds(visit: Visit) -> Sheet:
     answer = erasures.list_erasures(visit.view, EVERYTHING)
-    stated: Columns = {
-        "Entry": lambda one: visit.entry(one["seq"]),
-        "Recorded": lambda one: cells.day(one["recorded_utc"]),
-        "By": lambda one: one["actor_name"],
-        "Reason": lambda one: one["reason"],
-    }
-    asked = stated | {
-        "Request": lambda r: request_in_words(r).capitalize(),
-        "State": lambda r: (
-            cells.state("approved", visit.entry_url(r["approval"]["seq"]))
-            if r["approval"]
-            else cells.state("waiting")
-        ),
-    }
-    requests = Table("erasures", "Requests", Held(answer["erasures"][::-1]), asked)
-    requests.actions = lambda r: (
-        []
-        if r["approval"] or r["actor_name"] == visit.caller.name
-        else visit.erasing("Approve", "/erasures/approve", request=r["seq"])
-    )
-    held = stated | {"Hold": lambda h: h["hold"], "Covers": spans_in_words}
+    requests = erasure_table(visit, "Requests", answer["erasures"])
+    held = _stated(visit) | {"Hold": lambda h: h["hold"], "Covers": spans_in_words}
     holds = Table("holds", "Legal holds in force", Held(answer["holds"]), held)
     holds.actions = lambda h: visit.action(
         Permission.GOVERN, "Release", "/erasures/release", hold=h["hold"]
@@ -215,6 +196,33 @@ def erasures_and_holds(visit: Visit) -> Sheet:
     links += visit.action(Permission.GOVERN, "Place a hold", "/erasures/hold")
     lead = "An erasure takes two board members, and cannot be undone. A legal hold stops it."
     return Sheet("Erasures and holds", [requests, holds, kept], lead, links)
+
+
+def erasure_table(visit: Visit, title: str, found: Sequence[Document]) -> Table:
+    asked = _stated(visit) | {
+        "Request": lambda r: request_in_words(r).capitalize(),
+        "State": lambda r: (
+            cells.state("approved", visit.entry_url(r["approval"]["seq"]))
+            if r["approval"]
+            else cells.state("waiting")
+        ),
+    }
+    requests = Table("erasures", title, Held(found[::-1]), asked)
+    requests.actions = lambda r: (
+        []
+        if r["approval"] or r["actor_name"] == visit.caller.name
+        else visit.erasing("Approve", "/erasures/approve", request=r["seq"])
+    )
+    return requests
+
+
+def _stated(visit: Visit) -> Columns:
+    return {
+        "Entry": lambda one: visit.entry(one["seq"]),
+        "Recorded": lambda one: cells.day(one["recorded_utc"]),
+        "By": lambda one: one["actor_name"],
+        "Reason": lambda one: one["reason"],
+    }
 
 
 def host_table(visit: Visit, title: str, found: Sequence[Document]) -> Table:

@@ -92,3 +92,11 @@ def test_an_acknowledgement_covers_a_hosts_findings_so_far_and_no_later_ones(tol
     assert counts() == [(18, 18), (19, 1)]
     assert rebuild.check(told.service.database)["equal"]
     assert [p for p in told.audit(grace=99 * DAY)["problems"] if p["step"] != 2] == []
+
+
+def test_the_overview_shows_a_second_member_the_erasure_that_waits(story):
+    second = story.http(story.token("board", "counsel"))
+    assert [row["entry"] for row in rows(second, "/", "erasures")] == [story.at.request]
+    assert "/erasures/approve" in second.get("/").text
+    second.post(addresses(story.at)["/erasures/approve"], data={"confirmed": "yes"})
+    assert "wait for a second member" not in second.get("/").text
