@@ -50,7 +50,7 @@ def confirm_token(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Enable tokens again after a recovery, once you know that they were not revoked."""
+    """Enable tokens again after a recovery. First make sure that they were not revoked."""
     with connect(data, url) as client:
         answer = client.post("/v1/tokens/confirm", {"name_or_id": name_or_id})
         emit(answer, as_json, lambda _: views.recorded(answer, f"Confirmed {name_or_id}"))

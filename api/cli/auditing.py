@@ -16,7 +16,7 @@ from typer import Argument, Exit, Option
 
 from medledger.api.cli import views
 from medledger.api.cli.client import remote
-from medledger.api.cli.options import Json, Roots, Url
+from medledger.api.cli.options import Json, Roots, Url, named_key_text
 from medledger.api.cli.output import emit, progress_bar, show
 from medledger.api.cli.timestamps import read_certificates
 from medledger.ledger.clock import Clock
@@ -59,13 +59,19 @@ class _Audit:
     quorum: Annotated[
         int | None, Option(min=1, help="How many witnesses must have cosigned; all by default.")
     ] = None
-    issuer_key: Annotated[list[str] | None, _many("[NAME=]B64", "A key from an issuer.")] = None
-    host_key: Annotated[list[str] | None, _many("[NAME=]B64", "A key from a host.")] = None
+    issuer_key: Annotated[
+        list[str] | None, _many("[NAME=]B64", "An issuer's key, or its .pub file.")
+    ] = None
+    host_key: Annotated[
+        list[str] | None, _many("[NAME=]B64", "A host's key, or its .pub file.")
+    ] = None
     host_head: Annotated[list[Path] | None, _many("FILE", "What `runtime head` printed.")] = None
-    at: Annotated[str | None, Option(help="Judge the unanchored tail as of this time.")] = None
+    at: Annotated[
+        str | None, Option(help="Judge the unanchored tail as of this time, for an old bundle.")
+    ] = None
     max_delay: Annotated[
         str | None,
-        Option(help="How long an entry may wait for an anchor, in place of the promise."),
+        Option(help="How long an entry may wait for an anchor. By default the promise, up to 24h."),
     ] = None
     max_age: Annotated[str | None, Option(help="How old the newest anchor may be.")] = None
     tolerance: Annotated[str, Option(help="How far two clocks may differ.")] = "5m"
@@ -127,8 +133,12 @@ class _Audit:
             complete=self.complete,
             witnesses=[read_verifier_key(one, "--witness", COSIGNER) for one in self.witness or ()],
             quorum=self.quorum,
-            issuer_keys=[NamedKey.parse(one, "--issuer-key") for one in self.issuer_key or ()],
-            host_keys=[NamedKey.parse(one, "--host-key") for one in self.host_key or ()],
+            issuer_keys=[
+                NamedKey.parse(named_key_text(one), "--issuer-key") for one in self.issuer_key or ()
+            ],
+            host_keys=[
+                NamedKey.parse(named_key_text(one), "--host-key") for one in self.host_key or ()
+            ],
             last_step=self.steps,
         )
         if trust.witnesses_needed > len(trust.witnesses):
@@ -152,7 +162,20 @@ class _Audit:
 
 
 def verify(**options: Any) -> None:
-    """Audit a ledger. Exits 0 (verified), 1 (failed) or 2 (could not establish)."""
+    """Audit a ledger. Exits 0 (verified), 1 (failed) or 2 (could not establish).
+
+    It works on every core, and keeps a scratch database in the temporary folder. What it fetches
+    from a URL stays there until it ends, about 1.2 kB an entry.
+
+    --state starts from entry 0 again after a failure, a recovery, the erasure of an audited
+    payload, an upgrade, or a change in your keys, roots, hosts' heads or allowances. Its file holds
+    results and passports, but no decision.
+
+    Nothing is extracted from a bundle. These exit 2: a link or a pipe; a path that climbs out; two
+    files under one name; a file over --max-file-mib; a zip that is not deflated or stored, unpacks
+    to over 100 times its size, or has an index over 16 MiB. That is about 15 million entries: use a
+    folder beyond it.
+    """
     audit = _Audit(**options)
     try:
         report = audit.run(audit.trust())
@@ -166,7 +189,10 @@ def monitor(
     interval: Annotated[str, Option(help="How long to wait between audits.")] = "1m",
     **options: Any,
 ) -> None:
-    """Follow a live ledger, auditing what is new. Exits 1 as soon as an audit fails."""
+    """Follow a live ledger, auditing what is new. Exits 1 as soon as an audit fails.
+
+    It goes on through outages and other doubts, and reports each change: with --json, as one line.
+    """
     from medledger.audit.report import Verdict
 
     audit, last = _Audit(**options), None
@@ -210,7 +236,10 @@ def _unable(error: Exception) -> "Report":
 
     if not (is_expected := isinstance(error, RefusalError | OSError)):
         traceback.print_exception(error)
-    (report := Report()).doubt(1, str(error) if is_expected else f"the verifier broke: {error!r}")
+    cause = str(error) if is_expected else f"the verifier broke: {error!r}"
+    if isinstance(error, OSError) and error.filename:
+        cause = f"{error.filename}: {error.strerror}"
+    (report := Report()).doubt(1, cause)
     return report
 
 

@@ -33,7 +33,13 @@ def backtest(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Run a draft policy over recorded envelopes, and see which decisions would change."""
+    """See which past decisions a draft policy would change.
+
+    It compares each action, whatever the mode, and takes the passport, signature_valid and time as
+    they were recorded. A decision cannot be replayed if it or its envelope was erased, it came
+    without its own envelope, its passport is not on the ledger, or the draft turns on a
+    signature_valid that it did not state.
+    """
     named = {"host": host, "passport": passport, "policy": policy}
     named |= {"since": moment(since, "--since"), "until": moment(until, "--until")}
     body = {

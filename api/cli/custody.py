@@ -8,7 +8,7 @@ from typer import Exit, Option, Typer
 
 from medledger.api.cli import views
 from medledger.api.cli.client import anchor_before_leaving, connect
-from medledger.api.cli.options import HERE, Data, Json, Reason, Url
+from medledger.api.cli.options import HERE, Data, Json, Port, Reason, Url
 from medledger.api.cli.output import emit, say, show
 from medledger.api.cli.serving import require_free
 from medledger.api.cli.upkeep import held_checkpoint
@@ -32,7 +32,7 @@ def rotate(data: Data = HERE, url: Url = None, as_json: Json = False) -> None:
 
 
 def scrub(data: Data = HERE, url: Url = None, as_json: Json = False) -> None:
-    """Rehash every stored byte of the log. Exits 1 on damage."""
+    """Rehash every stored byte of the log. Exits 1 on damage, which /healthz then reports."""
     with connect(data, url) as client:
         answer = client.post("/v1/jobs/scrub")
     emit(answer, as_json, lambda _: list(map(show, answer["damage"] or ["No damage."])))
@@ -48,7 +48,7 @@ def recover(
     data: Data = HERE,
     as_json: Json = False,
 ) -> None:
-    """Continue a ledger that has lost entries, under a new origin. It cannot be undone."""
+    """Continue a ledger that has lost entries. It gets a new origin, and cannot be undone."""
     from medledger.service import recovery
     from medledger.service.callers import Caller
     from medledger.service.core import Service
@@ -75,9 +75,12 @@ def witness(
         Path, Option(metavar="DIR", help="For its key and what it has seen. Never restore it.")
     ] = Path("medledger-witness"),
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=1, max=65535)] = 8200,
+    port: Port = 8200,
 ) -> None:
-    """Run a witness, which cosigns a log only for as long as it tells one history."""
+    """Cosign logs for as long as each tells one history.
+
+    It speaks C2SP tlog-witness over plain HTTP, and writes its key to witness.vkey in its folder.
+    """
     import uvicorn
 
     from medledger.anchors.witness import Witness

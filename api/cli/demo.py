@@ -32,7 +32,7 @@ def demo(
     decisions: Annotated[int, Option(min=0, help="How many the hosts make in all.")] = 20_000,
     as_json: Json = False,
 ) -> None:
-    """Build a simulated history, audit it, and show a forgery being caught."""
+    """Build a simulated history, audit it, and catch a forgery."""
     from medledger.api.http.inprocess import InProcess
     from medledger.service.demo import history
 

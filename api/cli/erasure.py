@@ -19,6 +19,8 @@ erase = Typer(
 )
 hold = Typer(help="Legal holds, which stop erasure.", no_args_is_help=True)
 
+Hold = Annotated[str, Argument(help="The hold's, such as that of its case.")]
+
 _ENTRIES = "Positions, such as 12,40-55."
 
 
@@ -51,7 +53,7 @@ def retention(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Ask for a retention period, after which the expiry job erases attachments."""
+    """Ask for a retention period. Once it is approved, older attachments are erased daily."""
     if not re.fullmatch("[0-9]{1,9}d?|forever", days):
         raise InvalidError("must be a number of days, or `forever`", field="DAYS")
     body = {
@@ -94,7 +96,7 @@ def list_erasures(
 
 @hold.command()
 def place(
-    name: str,
+    name: Hold,
     reason: Reason,
     entries: Annotated[
         str | None, Option(help=f"{_ENTRIES} By default, all that there are or will be.")
@@ -116,7 +118,7 @@ def place(
 
 @hold.command()
 def release(
-    name: str, reason: Reason, data: Data = HERE, url: Url = None, as_json: Json = False
+    name: Hold, reason: Reason, data: Data = HERE, url: Url = None, as_json: Json = False
 ) -> None:
     """Lift a hold."""
     with connect(data, url) as client:

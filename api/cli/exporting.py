@@ -25,7 +25,7 @@ def export(
         ),
     ] = False,
     passport: Annotated[
-        str | None, Option(metavar="SHA256", help="Only receipts for this passport.")
+        str | None, Option(help="Only receipts for the passport with this id or SHA-256.")
     ] = None,
     model: Annotated[str | None, Option(help="Only receipts for this model.")] = None,
     host: Annotated[str | None, Option(help="Only receipts for this host.")] = None,
@@ -39,7 +39,19 @@ def export(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Anchor any news, then write the log, or a part of it, in a form that verifies offline."""
+    """Write the log, or a part of it, for an offline audit.
+
+    It anchors any news first, is recorded on the log, and never overwrites.
+
+    --passport covers its issue, each event that changed its state other than a re-issue, and the
+    decisions that name its digest or were resolved to it. --model covers its results and their
+    retractions, and the same for each of its passports. --host covers its keys, runs, lines and
+    decisions. A period stands alone, or narrows one of those.
+
+    Each receipt stands under the first anchor that covers it, an independent one if there is any.
+    Beside the payloads, it shows only positions, opaque actor ids, hashes, and the log's size at
+    that anchor.
+    """
     with connect(data, url, anchor_on_exit=False) as client:
         named = {
             "passport": passport and passport_digest(client, passport),

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from medledger.api.cli import result_views, views
+from medledger.api.cli import result_views, scoring, views
 from medledger.api.cli.client import connect
 from medledger.api.cli.options import (
     HERE,
@@ -16,6 +16,7 @@ from medledger.api.cli.options import (
     Reason,
     Simulated,
     Url,
+    key_text,
     moment,
     time_ahead,
 )
@@ -41,7 +42,10 @@ def propose(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Open a version's weights for comment."""
+    """Open a version's weights for comment.
+
+    To change them, propose again. The period cannot be shortened.
+    """
     until = time_ahead(comment_until, "--comment-until")
     with connect(data, url) as client:
         terms = {"weights": parse_weights(weights), "comment_until_utc": until, "note": note}
@@ -89,7 +93,7 @@ def supersede(
 def list_versions(
     as_of: AsOf = None, data: Data = HERE, url: Url = None, as_json: Json = False
 ) -> None:
-    """Each version and weighting, with its declared and its recorded date."""
+    """Each version and weighting. Its declared date stands beside the recorded one."""
     with connect(data, url) as client:
         emit(client.get("/v1/specs", as_of=as_of), as_json, result_views.versions)
 
@@ -133,7 +137,7 @@ def list_interests(
 def add_task(
     name: Annotated[str, Argument(metavar="TASK", help="The `task` of its result records.")],
     source: Annotated[str, Option(help="A citation, or its private provenance.")],
-    licence: Annotated[str, Option("--licence", "--license")],
+    licence: Annotated[str, Option("--licence", "--license", help="That of its data.")],
     classes: Annotated[int, Option(help="How many there are in its label space.")],
     modality_class: Annotated[str, Option(help="Such as imaging, tabular or text.")],
     split: Annotated[str, Option(help="official or minted.")],
@@ -141,7 +145,7 @@ def add_task(
     contamination: Annotated[str, Option(help="clean, at-risk or known-contaminated.")] = "at-risk",
     holder: Annotated[str | None, Option(help="Who holds restricted-use data.")] = None,
     holder_key: Annotated[
-        str | None, Option(metavar="B64", help="The key of their attestations.")
+        str | None, Option(metavar="B64", help="The key of their attestations, or its .pub file.")
     ] = None,
     test_set: Annotated[
         str | None, Option(metavar="SHA256", help="The `test_set_sha256` that results must have.")
@@ -152,7 +156,11 @@ def add_task(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Register a task, or amend one. A result is ranked only once its task is registered."""
+    """Register a task, or amend one. A result is ranked only once its task is registered.
+
+    Its classes, modality class, split and test set cannot change. Its access can only become
+    public. Its contamination can only get worse, and a public task is never clean.
+    """
     terms = {
         "source": source,
         "licence": licence,
@@ -171,7 +179,7 @@ def add_task(
             **terms,
             test_set_sha256=test_set,
             holder=holder,
-            holder_key_b64=holder_key,
+            holder_key_b64=holder_key and key_text(holder_key),
             reason=reason,
             simulated=simulated,
         )
@@ -187,6 +195,9 @@ def list_tasks(
         emit(client.get_all("/v1/tasks", "tasks", as_of=as_of), as_json, result_views.tasks)
 
 
+task.command()(scoring.cases)
+
+
 @task.command()
 def attest(
     record: Annotated[Path, Argument(help="A result record on restricted-use data.")],
@@ -195,7 +206,7 @@ def attest(
     processed_at: Annotated[str, Option(help="Where it was processed.")],
     as_json: Json = True,
 ) -> None:
-    """As a data holder, offline: print a result record with your signed attestation."""
+    """Print a result record with your attestation. A data holder signs it, offline."""
     from medledger.ledger.disk import read_document
     from medledger.runtime.keys import read_key
     from medledger.schemas.evaluation import RESULT_RECORD

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Argument, Option, Typer
 
 from medledger.api.cli import views
 from medledger.api.cli.client import connect
@@ -11,6 +11,8 @@ from medledger.api.cli.output import emit
 
 host = Typer(help="Runtime hosts.", no_args_is_help=True)
 policy = Typer(help="Published policies. `medledger import` publishes one.", no_args_is_help=True)
+
+Host = Annotated[str, Argument(help="The host's, as `host list` shows it.")]
 
 
 @host.command("list")
@@ -24,7 +26,7 @@ def list_hosts(
 
 @host.command()
 def retire(
-    name: str, reason: Reason, data: Data = HERE, url: Url = None, as_json: Json = False
+    name: Host, reason: Reason, data: Data = HERE, url: Url = None, as_json: Json = False
 ) -> None:
     """End a host's key and tokens."""
     with connect(data, url) as client:
@@ -34,7 +36,7 @@ def retire(
 
 @host.command()
 def rekey(
-    name: str,
+    name: Host,
     public_key: Annotated[
         str, Option(metavar="B64", help="The key that its gate was refused for.")
     ],

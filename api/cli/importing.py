@@ -32,7 +32,21 @@ def import_files(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Record results, passports, policies, decisions, and SurgEval's and Etalon's files, once."""
+    """Record evidence from files, once.
+
+    It takes tasks, generations, results, policies, passports and decisions, known by their members
+    and recorded in that order, and SurgEval's and Etalon's files. It names each that it refuses,
+    records the rest, and then exits 1.
+
+    A file is UTF-8, with one document, an array or JSON Lines; all but the last may hold 256 MiB.
+    Of a folder, the .json, .jsonl and .ndjson files are read. An archive may hold 64 MiB, and
+    50,000 files of 256 MiB in all, with no link and no path that climbs out.
+
+    Decisions are attributed to whoever imports them, so import a host's with its token. Equal ones
+    in one import count as separate inferences. A hash-chained decision log is refused whole if it
+    is broken, and else recorded as unsigned, with the envelopes beside it. One that its gate has
+    begun to ship is refused; do not ship one that you imported.
+    """
     from medledger.api.cli.packages import Finds
 
     with connect(data, url) as client, TemporaryDirectory() as scratch:

@@ -1,5 +1,6 @@
 """The keys of passport issuers."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -7,14 +8,15 @@ from typer import Argument, Option, Typer
 
 from medledger.api.cli import views
 from medledger.api.cli.client import connect
-from medledger.api.cli.options import HERE, AsOf, Data, DryRun, Json, Reason, Url, moment
+from medledger.api.cli.options import HERE, AsOf, Data, DryRun, Json, Reason, Url, key_text, moment
 from medledger.api.cli.output import emit, say, show
 from medledger.schemas.refusals import ConflictError
 
 issuer = Typer(help="The keys of passport issuers.", no_args_is_help=True)
 
 PublicKey = Annotated[
-    str, Argument(metavar="B64", help="The public key, as `issuer list` shows it.")
+    str,
+    Argument(metavar="B64", help="The public key, as `issuer list` shows it, or its .pub file."),
 ]
 
 
@@ -25,7 +27,7 @@ def keygen(
     ] = Path("issuer.key"),
     as_json: Json = False,
 ) -> None:
-    """Make a signing key, offline, and print its public key."""
+    """Make a signing key, offline. The public key is printed, and written to FILE.pub."""
     import base64
 
     from nacl.signing import SigningKey
@@ -38,22 +40,31 @@ def keygen(
         write_new(out, base64.b64encode(bytes(key)) + b"\n", secret=True)
     except FileExistsError:
         raise ConflictError(f"{out} exists already, and a key is never overwritten") from None
-    say(f"Wrote the secret key to {out}. An admin registers the public one with `issuer add`.")
     made = {"key_file": str(out), "public_key_b64": public_key(key)}
+    public = f"{out}.pub"
+    try:
+        write_new(Path(public), f"{made['public_key_b64']}\n".encode())
+    except FileExistsError:
+        say(f"{public} exists already, and is left as it is.")
+        public = made["public_key_b64"]
+    say(f"Wrote the secret key to {out}. An admin registers the public one:")
+    say(f"  medledger issuer add NAME --public-key {shlex.quote(public)}")
     emit(made, as_json, lambda _: show(made["public_key_b64"]))
 
 
 @issuer.command("add")
 def add_issuer(
-    name: str,
-    public_key: Annotated[str, Option(metavar="B64", help="Its Ed25519 key, in base64.")],
+    name: Annotated[str, Argument(help="The issuer's, as its passports will give it.")],
+    public_key: Annotated[
+        str, Option(metavar="B64", help="Its Ed25519 key in base64, or a .pub file.")
+    ],
     data: Data = HERE,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Register a key whose passports this ledger takes."""
     with connect(data, url) as client:
-        answer = client.post("/v1/issuers", {"name": name, "public_key_b64": public_key})
+        answer = client.post("/v1/issuers", {"name": name, "public_key_b64": key_text(public_key)})
         emit(answer, as_json, lambda _: views.recorded(answer, f"Registered {name}"))
 
 
@@ -81,7 +92,7 @@ def retire(
     as_json: Json = False,
 ) -> None:
     """Take no more passports from a key. Its earlier ones stand."""
-    terms = {"public_key_b64": key, "reason": reason, "from_utc": moment(start, "--from")}
+    terms = {"public_key_b64": key_text(key), "reason": reason, "from_utc": moment(start, "--from")}
     with connect(data, url) as client:
         answer = client.state("/v1/issuers/retire", dry_run, **terms)
         emit(answer, as_json, lambda _: views.ground_ended(answer, "Retired the key"))
@@ -97,8 +108,11 @@ def compromise(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Declare a key compromised, and revoke each passport of it that is dated or recorded since."""
-    terms = {"public_key_b64": key, "reason": reason, "from_utc": moment(start, "--from")}
+    """Declare a key compromised, and revoke its passports since.
+
+    That is each one dated or recorded since --from, because a thief can write any date.
+    """
+    terms = {"public_key_b64": key_text(key), "reason": reason, "from_utc": moment(start, "--from")}
     with connect(data, url) as client:
         answer = client.state("/v1/issuers/compromise", dry_run, **terms)
         emit(answer, as_json, lambda _: views.ground_ended(answer, "Declared the key compromised"))

@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option
 
 from medledger.api.cli import views
 from medledger.api.cli.client import connect
-from medledger.api.cli.options import HERE, Data, Json, Url, require_new, time_ahead
+from medledger.api.cli.options import HERE, Data, Json, Url, key_text, require_new, time_ahead
 from medledger.api.cli.output import emit, indented, say, show
 from medledger.ledger.clock import Clock
 from medledger.runtime.keys import read_verifier_key
@@ -37,7 +37,16 @@ def issue(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Build a passport from a model's results on the ledger, sign it, and record it."""
+    """Sign and record a passport for a model's results.
+
+    It takes the model's standing results and its latest attempt at each sealed generation, and
+    checks their receipts. It leaves out superseded versions and retired generations. It refuses a
+    result that is not ranked, so mend that or choose others with --task. A failed run is always
+    named in computed.sources.
+
+    `medledger schema declaration` describes --declaration. Every YAML value but null is read as
+    text. Nothing is filled in: without a file, `declared` is null.
+    """
     from medledger.api.cli.declarations import read_declaration
     from medledger.audit.dossier import proven_evidence
     from medledger.ledger.disk import write_new
@@ -74,9 +83,10 @@ def issue(
 
 
 def verify(
-    file: Path,
+    file: Annotated[Path, Argument(help="The passport.")],
     issuer_key: Annotated[
-        list[str] | None, Option(metavar="B64", help="A key that you trust. May be repeated.")
+        list[str] | None,
+        Option(metavar="B64", help="A key that you trust, or its .pub file. May be repeated."),
     ] = None,
     at: Annotated[str | None, Option(help="Judge it as of this time.")] = None,
     data: Annotated[
@@ -85,14 +95,20 @@ def verify(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Check a passport offline. Exits 0 (verified), 1 (failed) or 2 (could not establish)."""
+    """Check a passport offline. Exits 0 (verified), 1 (failed) or 2 (could not establish).
+
+    It is verified if one of your keys signed it, it has no finding and it has not expired; with
+    --data or --url, it must be active too. MEDLEDGER_DATA is not read. Nothing is established
+    without a key, if the file is no passport of a known version, or if the ledger cannot be asked
+    or does not hold it.
+    """
     from medledger.audit.passports import PassportReport
     from medledger.ledger.disk import read_document
     from medledger.standards.passport import parse_public_key
 
     report = PassportReport()
     try:
-        keys = [parse_public_key(key, "--issuer-key") for key in issuer_key or ()]
+        keys = [parse_public_key(key_text(key), "--issuer-key") for key in issuer_key or ()]
         report.check(
             read_document(file), keys, require_instant(at, "--at") if at else Clock().now()
         )

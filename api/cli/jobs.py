@@ -56,7 +56,11 @@ def expire(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Record the expiry of each passport whose date or grounds have ended, once."""
+    """Record each passport's expiry, once.
+
+    It is due when the passport's date, generation or spec version has ended. A passport whose
+    qualification has ended is suspended.
+    """
     with connect(data, url) as client:
         emit(client.post("/v1/jobs/expire", {"dry_run": dry_run}), as_json, _show_expired)
 
@@ -67,7 +71,11 @@ def rebuild(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Recreate the projections from the log, while the ledger serves."""
+    """Recreate the projections from the log.
+
+    It replays the log into a scratch file in TMPDIR, and replaces each page that differs, while the
+    ledger serves.
+    """
     with connect(data, url) as client:
         answer = client.post("/v1/jobs/rebuild", {"check": check})
     emit(answer, as_json, _show_rebuilt)

@@ -32,7 +32,12 @@ Owner = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 AsOf = Annotated[
-    str | None, Option("--as-of", metavar="WHEN", help="A position, a date or an ISO 8601 time.")
+    str | None,
+    Option(
+        "--as-of",
+        metavar="WHEN",
+        help="Just after a position, at a date's end, or at an ISO 8601 time. UTC by default.",
+    ),
 ]
 Reason = Annotated[str, Option("--reason", help="Why. It is recorded on the log.")]
 Roots = Annotated[
@@ -44,6 +49,25 @@ DryRun = Annotated[
 ]
 Simulated = Annotated[bool, Option("--simulated", help="Label it as made up.")]
 Digest = Annotated[str, Argument(metavar="SHA256", help="Or its first 8 digits or more.")]
+PassportName = Annotated[
+    str, Argument(metavar="PASSPORT", help="Its id, or 8 digits or more of its SHA-256.")
+]
+Generation = Annotated[str, Argument(help="The sealed set's name.")]
+OnlyModel = Annotated[str | None, Option(help="Only this model's.")]
+Port = Annotated[int, Option(min=1, max=65535, help="The port to listen on.")]
+
+
+def key_text(given: str) -> str:
+    """A public key, or a `.pub` file's. No other file is read: a secret key looks just the same."""
+    return (
+        Path(given).read_text("utf-8-sig", "replace").strip() if given.endswith(".pub") else given
+    )
+
+
+def named_key_text(given: str) -> str:
+    """The same, after an optional `NAME=`."""
+    name, equals, key = given.rpartition("=")
+    return name + equals + key_text(key)
 
 
 def require_new(out: Path | None) -> None:

@@ -9,12 +9,23 @@ from typer import Option, Typer
 
 from medledger.api.cli import issuing, views
 from medledger.api.cli.client import Client, connect
-from medledger.api.cli.options import HERE, AsOf, Data, Digest, Json, Reason, Url, complete
+from medledger.api.cli.options import (
+    HERE,
+    AsOf,
+    Data,
+    Json,
+    OnlyModel,
+    PassportName,
+    Reason,
+    Url,
+    complete,
+    key_text,
+)
 from medledger.api.cli.output import emit
 from medledger.api.cli.results import result_digest
 from medledger.ledger.disk import read_document
-from medledger.schemas.canonical import digest_of
-from medledger.schemas.refusals import InvalidError
+from medledger.schemas.canonical import Document, digest_of
+from medledger.schemas.refusals import InvalidError, NotFoundError
 
 passport = Typer(help="Evidence Passports.", no_args_is_help=True)
 
@@ -27,7 +38,7 @@ def list_passports(
     status: Annotated[
         str | None, Option(help="active, suspended, superseded, expired or revoked.")
     ] = None,
-    model: str | None = None,
+    model: OnlyModel = None,
     policy: Annotated[
         str | None,
         Option(help="Only those that a published procurement policy allows: its file or SHA-256."),
@@ -49,14 +60,18 @@ def list_passports(
 
 @passport.command()
 def expiring(
-    days: int = 30,
+    days: Annotated[int, Option(help="How far ahead to look.")] = 30,
     ics: Annotated[bool, Option("--ics", help="Print an iCalendar file.")] = False,
     as_of: AsOf = None,
     data: Data = HERE,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """The passports that expire within some days, the soonest first."""
+    """The passports that expire within some days, the soonest first.
+
+    A calendar program can subscribe to /v1/passports/expiring.ics?days=365, with any user name and
+    a token as the password.
+    """
     if ics and as_json:
         raise InvalidError("give --ics or --json, not both")
     with connect(data, url) as client:
@@ -71,20 +86,28 @@ def expiring(
 
 @passport.command()
 def show(
-    sha256: Digest, as_of: AsOf = None, data: Data = HERE, url: Url = None, as_json: Json = False
+    name: PassportName,
+    as_of: AsOf = None,
+    data: Data = HERE,
+    url: Url = None,
+    as_json: Json = False,
 ) -> None:
     """One passport's status, and its history."""
     with connect(data, url) as client:
-        answer = client.get(f"/v1/passports/{passport_digest(client, sha256)}", as_of=as_of)
+        answer = client.get(f"/v1/passports/{passport_digest(client, name)}", as_of=as_of)
     emit(answer, as_json, views.passport)
 
 
 def _changing(verb: str) -> Callable[..., None]:
     def command(
-        sha256: Digest, reason: Reason, data: Data = HERE, url: Url = None, as_json: Json = False
+        name: PassportName,
+        reason: Reason,
+        data: Data = HERE,
+        url: Url = None,
+        as_json: Json = False,
     ) -> None:
         with connect(data, url) as client:
-            path = f"/v1/passports/{passport_digest(client, sha256)}/{verb}"
+            path = f"/v1/passports/{passport_digest(client, name)}/{verb}"
             answer = client.post(path, {"reason": reason})
             emit(answer, as_json, lambda _: views.recorded(answer, f"It is {answer['status']}"))
 
@@ -97,15 +120,27 @@ passport.command("revoke", help="Withdraw a passport for good.")(_changing("revo
 
 
 def exposure(
-    passport: Annotated[str | None, Option(metavar="SHA256")] = None,
-    evaluation: Annotated[str | None, Option(metavar="SHA256")] = None,
-    issuer_key: Annotated[str | None, Option(metavar="B64")] = None,
+    passport: Annotated[
+        str | None, Option(help="Its id, or 8 digits or more of its SHA-256.")
+    ] = None,
+    evaluation: Annotated[
+        str | None, Option(metavar="SHA256", help="A result that passports rest on.")
+    ] = None,
+    issuer_key: Annotated[
+        str | None, Option(metavar="B64", help="An issuer's key, or its .pub file.")
+    ] = None,
     as_of: AsOf = None,
     data: Data = HERE,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Which hosts relied on a passport, a result or an issuer's key, also once it was withdrawn."""
+    """Which hosts relied on a passport, a result or a key.
+
+    For each host it counts `decisions`; those `after_withdrawal`, whose own time falls while the
+    passport stood revoked, suspended or expired ahead of its date, or after the result's
+    retraction; and those `by_id_only`, which name only an id that could not be resolved, and may
+    have been on it. `withdrawals` splits the second by passport, span and host.
+    """
     with connect(data, url) as client:
         passport = passport and passport_digest(client, passport)
         evaluation = evaluation and result_digest(client, evaluation)
@@ -113,14 +148,23 @@ def exposure(
             "/v1/exposure",
             passport=passport,
             evaluation=evaluation,
-            issuer_key=issuer_key,
+            issuer_key=issuer_key and key_text(issuer_key),
             as_of=as_of,
         )
     emit(answer, as_json, views.exposure)
 
 
-def passport_digest(client: Client, digits: str) -> str:
-    def known() -> list[str]:
-        return [one["sha256"] for one in client.get_all("/v1/passports", "passports")["passports"]]
+def passport_digest(client: Client, name: str) -> str:
+    """From its first digits, or from an id that was issued only once."""
 
-    return complete(digits, "passports", known)
+    def known(**wanted: str) -> list[Document]:
+        return list(client.get_all("/v1/passports", "passports", **wanted)["passports"])
+
+    if re.fullmatch("[0-9A-Fa-f]*", name):
+        return complete(name, "passports", lambda: [one["sha256"] for one in known()])
+    if not (issues := known(passport_id=name)):
+        raise NotFoundError("is no passport's id or SHA-256: see `passport list`", field=name)
+    if len(issues) > 1:
+        listed = ", ".join(f"{one['sha256'][:12]} ({one['status']})" for one in issues)
+        raise InvalidError(f"was issued more than once, so name one of {listed}", field=name)
+    return str(issues[0]["sha256"])

@@ -9,7 +9,16 @@ from typer.core import TyperCommand
 
 from medledger.api.cli import qualification_views, views
 from medledger.api.cli.client import Client, connect
-from medledger.api.cli.options import HERE, AsOf, Data, Digest, Json, Reason, Url, complete
+from medledger.api.cli.options import (
+    HERE,
+    AsOf,
+    Data,
+    Json,
+    PassportName,
+    Reason,
+    Url,
+    complete,
+)
 from medledger.api.cli.output import emit, say, show_json
 from medledger.api.cli.passports import passport_digest
 from medledger.ledger.disk import read_document
@@ -33,7 +42,11 @@ def add_key(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Register the key of an operator who signs bundles."""
+    """Register the key of an operator who signs bundles.
+
+    Other bundles are labelled unsigned or unregistered. A key cannot be retired: retract its
+    bundles.
+    """
     with connect(data, url) as client:
         answer = client.state("/v1/qualifications/keys", name=name, public_key=_public_key(key))
     emit(answer, as_json, lambda _: views.recorded(answer, f"Registered {name}"))
@@ -53,7 +66,7 @@ def list_qualifications(
 def show(
     name: Named, as_of: AsOf = None, data: Data = HERE, url: Url = None, as_json: Json = False
 ) -> None:
-    """One qualification: its requirements, its checks and its passports."""
+    """One qualification, with its requirements, checks and passports."""
     with connect(data, url) as client:
         answer = client.get(f"/v1/qualifications/{_digest(client, name)}", as_of=as_of)
     emit(answer, as_json, qualification_views.one)
@@ -79,7 +92,12 @@ def check(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Record a check. Exits 0, 1 (review) or 2 (requalify), as Etalon does; 3 on an error."""
+    """Record a check. Exits 0, 1 (review) or 2 (requalify), as Etalon does; 3 on an error.
+
+    A trigger that was not re-observed, or is ambiguous, raises the exit code too, but only one that
+    fired moves the state. The code is of this comparison alone, so read the state too. An
+    unverified gap is a value that the bundle never had.
+    """
     try:
         with connect(data, url) as client:
             path = (
@@ -123,9 +141,13 @@ def review(
 
 @qualification.command()
 def bind(
-    name: Named, passport: Digest, data: Data = HERE, url: Url = None, as_json: Json = False
+    name: Named, passport: PassportName, data: Data = HERE, url: Url = None, as_json: Json = False
 ) -> None:
-    """Bind a passport to it, so that the passport is suspended when it must be requalified."""
+    """Bind a passport and its re-issues to a current qualification.
+
+    When that must be requalified or is retracted, the expiry job suspends the passport, and hosts
+    see it in their next status. To reinstate it, bind it to a new qualification first.
+    """
     with connect(data, url) as client:
         pair = {"sha256": passport_digest(client, passport), "qualification": _digest(client, name)}
         answer = client.post("/v1/qualifications/bind", pair)

@@ -11,27 +11,32 @@ from typer import Argument, Option
 from medledger.api.cli import views
 from medledger.api.cli.client import connect
 from medledger.api.cli.options import HERE, AsOf, Data, Json, Reason, Url
-from medledger.api.cli.output import emit, show_json
+from medledger.api.cli.output import emit, show, show_json
+from medledger.api.meanings import FINDINGS
 from medledger.schemas.refusals import InvalidError, RefusedError, UnavailableError
 
 After = Annotated[int | None, Option(metavar="SEQ", help="Begin after this entry.")]
 
 
 def decisions(
-    by: Annotated[
-        str, Option(help="What to count by: host, day, action, rule_id, unresolved, …")
-    ] = "host,action",
+    by: Annotated[str, Option(help="What to count by, separated by commas.")] = "host,action",
     each: Annotated[bool, Option("--list", help="List them, in place of counting.")] = False,
     fhir: Annotated[bool, Option("--fhir", help="Write them all as FHIR R4 AuditEvents.")] = False,
-    host: str | None = None,
+    host: Annotated[str | None, Option(help="Only this host's.")] = None,
     passport: Annotated[str | None, Option(help="A passport's id or SHA-256.")] = None,
     policy: Annotated[str | None, Option(help="A policy's name or SHA-256.")] = None,
-    rule: str | None = None,
-    action: str | None = None,
+    rule: Annotated[
+        str | None, Option(help="Only those that the rule with this id decided.")
+    ] = None,
+    action: Annotated[
+        str | None, Option(help="allow, defer_to_human, route_to_fallback, reject or log_only.")
+    ] = None,
     replay: Annotated[str | None, Option(help="confirmed, diverged or not_replayable.")] = None,
     finding: Annotated[str | None, Option(help="A finding's code, or `any`.")] = None,
-    since: Annotated[str | None, Option(help="By the decision's own time.")] = None,
-    until: str | None = None,
+    since: Annotated[
+        str | None, Option(help="Only those from this time, by their own clock.")
+    ] = None,
+    until: Annotated[str | None, Option(help="Only those before this time.")] = None,
     envelope_hash: Annotated[str | None, Option(help="Implies --list.")] = None,
     after: After = None,
     as_of: AsOf = None,
@@ -39,7 +44,12 @@ def decisions(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Count or list runtime decisions."""
+    """Count or list runtime decisions.
+
+    --by takes host, actor, day, signed, replay, action, effective_action, mode, rule_id, policy,
+    policy_version, policy_sha256, passport_id, passport_sha256, finding and unresolved. One
+    decision can count under several of the last two.
+    """
     wanted = {
         "host": host,
         "passport": passport,
@@ -60,10 +70,27 @@ def decisions(
             emit(client.get("/v1/decisions/counts", by=by, **wanted), as_json, views.counts)
 
 
-def findings(as_of: AsOf = None, data: Data = HERE, url: Url = None, as_json: Json = False) -> None:
-    """What is wrong with results, passports, policies and hosts. See `decisions` for theirs."""
+def findings(
+    codes: Annotated[bool, Option("--codes", help="Only say what each code means.")] = False,
+    as_of: AsOf = None,
+    data: Data = HERE,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """What the ledger has found wrong.
+
+    Findings on decisions are counted by host, and `decisions --list --finding CODE` lists them.
+    """
+    if codes:
+        emit(FINDINGS, as_json, views.finding_codes)
+        return
     with connect(data, url) as client:
-        emit(client.get_all("/v1/findings", "entries", as_of=as_of), as_json, views.findings)
+        answer = client.get_all("/v1/findings", "entries", as_of=as_of)
+        flawed = {"finding": "any", "as_of": as_of or answer["as_of"]["seq"]}
+        answer["on_decisions"] = client.get("/v1/decisions/counts", by="host,finding", **flawed)[
+            "groups"
+        ]
+    emit(answer, as_json, views.findings)
 
 
 def acknowledge(
@@ -112,20 +139,33 @@ def _follow(lines: Iterator[bytes]) -> None:
     raise UnavailableError(f"the server has stopped: go on with --after {last}")
 
 
-def entry(seq: int, data: Data = HERE, url: Url = None, as_json: Json = True) -> None:
-    """One entry, with its payload and its receipt, as JSON that `verify` takes."""
+def entry(
+    seq: Annotated[int, Argument(help="Its position. Put `--` before a negative one.")],
+    data: Data = HERE,
+    url: Url = None,
+    as_json: Json = True,
+) -> None:
+    """One entry, with its payload and its receipt. It is JSON that `verify` takes."""
     with connect(data, url) as client:
         show_json(client.get(f"/v1/entries/{seq}"))
 
 
 def status(data: Data = HERE, url: Url = None, as_json: Json = False) -> None:
-    """The ledger's health: its clock, its authorities, and what waits for an anchor."""
+    """The ledger's health. Its key, clock and authorities, and what waits for an anchor."""
     with connect(data, url) as client:
         emit(client.get("/healthz"), as_json, views.health)
 
 
-def schema(name: Annotated[str, Argument(help="Such as result-record.")]) -> None:
-    """Print the JSON Schema of a document, or of an event's payload."""
-    from medledger.schemas.catalogue import schema_named
+def schema(
+    name: Annotated[
+        str | None, Argument(help="Such as result-record. Without one, the names are listed.")
+    ] = None,
+) -> None:
+    """Print a document's or an event's JSON Schema."""
+    from medledger.schemas.catalogue import SCHEMAS, schema_named
 
-    show_json(schema_named(name).document)
+    if name:
+        show_json(schema_named(name).document)
+        return
+    for known in SCHEMAS:
+        show(known)

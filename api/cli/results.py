@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
@@ -15,13 +16,17 @@ from medledger.api.cli.options import (
     Data,
     Digest,
     DryRun,
+    Generation,
     Json,
+    OnlyModel,
     Reason,
     Simulated,
     Url,
     complete,
 )
 from medledger.api.cli.output import emit, say, show_json
+from medledger.schemas.canonical import Document
+from medledger.schemas.governance import MAX_CLASSES
 from medledger.schemas.refusals import InvalidError
 
 evaluation = Typer(help="Single results. `medledger import` records them.", no_args_is_help=True)
@@ -51,7 +56,15 @@ def leaderboard(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Models ranked by their re-derived MedEval-1 index."""
+    """Models ranked by their re-derived MedEval-1 index.
+
+    There is a board for each task and weighting, and ties share a rank. Beside each index stand its
+    coverage, protocol, contamination, any cap, and whether another model was scored on more.
+
+    A class's board is the mean over its tasks that have a result which is not retracted, and a
+    model that is not ranked on all of them has no mean. A what-if with over nine tenths of its
+    weight on retention is refused.
+    """
     if task and (classes or modality_class):
         raise InvalidError("name a task or a modality class, not both")
     wanted = {"modality_class": modality_class, "weighting": weighting, "as_of": as_of}
@@ -69,9 +82,13 @@ def leaderboard(
 
 
 def report_card(
-    model: str, as_of: AsOf = None, data: Data = HERE, url: Url = None, as_json: Json = False
+    model: Annotated[str, Argument(help="The `model_id` of its results.")],
+    as_of: AsOf = None,
+    data: Data = HERE,
+    url: Url = None,
+    as_json: Json = False,
 ) -> None:
-    """A model's dimensions, intervals and failure profile on each task."""
+    """A model's dimensions and intervals on each task. Then its failures, from the worst up."""
     with connect(data, url) as client:
         emit(
             client.get("/v1/report-card", model_id=model, as_of=as_of),
@@ -82,8 +99,8 @@ def report_card(
 
 @evaluation.command("list")
 def list_evaluations(
-    task: str | None = None,
-    model: str | None = None,
+    task: Annotated[str | None, Option(help="Only those on this task.")] = None,
+    model: OnlyModel = None,
     as_of: AsOf = None,
     data: Data = HERE,
     url: Url = None,
@@ -110,7 +127,11 @@ def show(
 def retract(
     sha256: Digest, reason: Reason, data: Data = HERE, url: Url = None, as_json: Json = False
 ) -> None:
-    """Retract a result. It stays in history, and passports that cite it get a finding."""
+    """Retract a result. It stays in history, and passports that cite it get a finding.
+
+    The board can, and whoever recorded it. The model's run before it then stands again. It also
+    takes a held-out result, and SurgEval's and Etalon's records.
+    """
     with connect(data, url) as client:
         answer = client.post(
             f"/v1/evaluations/{result_digest(client, sha256)}/retract", {"reason": reason}
@@ -120,11 +141,19 @@ def retract(
 
 @heldout.command()
 def seal(
-    generation: str,
-    classes: Annotated[int, Option(help="How many there are in its label space.")],
-    class_counts: Annotated[str, Option(help="The cases of each class: 120,80,0")],
+    generation: Generation,
+    classes: Annotated[
+        int | None, Option(min=2, max=MAX_CLASSES, help="How many there are in its label space.")
+    ] = None,
+    task: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="A task file that names them, in place of --classes."),
+    ] = None,
+    class_counts: Annotated[
+        str | None, Option(help="The cases of each class: 120,80,0. By default, those in --file.")
+    ] = None,
     file: Annotated[
-        Path | None, Option(help="The sealed set. Only its digest leaves this machine.")
+        Path | None, Option(help="The sealed set. Only its digest and counts leave this machine.")
     ] = None,
     sha256: Annotated[str | None, Option(help="Its digest, in place of --file.")] = None,
     simulated: Simulated = False,
@@ -132,27 +161,49 @@ def seal(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Commit to a held-out set's digest and shape, before any model is run on it."""
+    """Commit to a held-out set's digest and shape.
+
+    Do it before any model is run on it. A set can be sealed only once.
+    """
+    from medledger.harness.tasks import read_task
+
     if (file is None) == (sha256 is None):
         raise InvalidError("give --file or --sha256")
-    if not re.fullmatch(r"[0-9]{1,12}( *[,; ] *[0-9]{1,12})*", class_counts.strip()):
-        raise InvalidError("must be whole numbers, separated by commas", field="--class-counts")
+    if (task is None) == (classes is None):
+        raise InvalidError("give --classes or --task")
+    about = read_task(task) if task else {"n_classes": classes}
     if file:
         with file.open("rb") as sealed:
             sha256 = hashlib.file_digest(sealed, "sha256").hexdigest()
-    shape = {
-        "n_classes": classes,
-        "class_counts": list(map(int, re.findall("[0-9]+", class_counts))),
-    }
+    counts = _counts(class_counts) if class_counts is not None else _counted(file, about)
     with connect(data, url) as client:
         answer = client.state(
             "/v1/generations",
             generation=generation,
             sha256=str(sha256).lower(),
-            **shape,
+            n_classes=about["n_classes"],
+            class_counts=counts,
             simulated=simulated,
         )
         emit(answer, as_json, lambda _: views.recorded(answer, f"Sealed {generation}"))
+
+
+def _counts(stated: str) -> list[int]:
+    if not re.fullmatch(r"[0-9]{1,12}( *[,; ] *[0-9]{1,12})*", stated.strip()):
+        raise InvalidError("must be whole numbers, separated by commas", field="--class-counts")
+    return list(map(int, re.findall("[0-9]+", stated)))
+
+
+def _counted(file: Path | None, task: Document) -> list[int]:
+    from medledger.harness.predictions import read_truth
+
+    if file is None:
+        raise InvalidError("is needed with --sha256", field="--class-counts")
+    try:
+        counts = Counter(read_truth(file, task).cases.labels.tolist())
+    except InvalidError as error:
+        raise InvalidError(f"{error}; or give --class-counts") from None
+    return [counts[label] for label in range(task["n_classes"])]
 
 
 heldout.command("score")(scoring.score_heldout)
@@ -166,7 +217,11 @@ def list_generations(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Each generation's board: a model's latest attempt, and how many it has made."""
+    """Each generation's board.
+
+    It ranks a model's latest attempt by its timestamp, never its best, and counts them all,
+    retracted ones too.
+    """
     with connect(data, url) as client:
         answer = client.get_all(
             "/v1/generations", "generations", generation=generation, as_of=as_of
@@ -176,7 +231,7 @@ def list_generations(
 
 @heldout.command()
 def retire(
-    generation: str,
+    generation: Generation,
     reason: Reason,
     dry_run: DryRun = False,
     data: Data = HERE,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from medledger.api.cli.options import Json
+from medledger.api.cli.options import Json, Port, key_text
 from medledger.api.cli.output import emit, say, show, show_json
 from medledger.api.cli.serving import require_free
 from medledger.ledger.clock import Clock
@@ -21,14 +21,17 @@ _URL = Option("--url", help="The ledger, with a host's token in MEDLEDGER_TOKEN.
 _KEY = Option("--key", metavar="VKEY", help="The ledger's verifier key, or a file that holds it.")
 KeyFile = Annotated[Path | None, Option(metavar="FILE", help="The host's key: LOG_DIR/host.key.")]
 IssuerKeys = Annotated[
-    list[str] | None, Option("--issuer-key", metavar="B64", help="A key that signs passports.")
+    list[str] | None,
+    Option("--issuer-key", metavar="B64", help="A key that signs passports, or its .pub file."),
 ]
 
 
 @runtime.command()
 def evaluate(
     policy: Policy,
-    passport: Annotated[Path | None, Option(metavar="FILE")] = None,
+    passport: Annotated[
+        Path | None, Option(metavar="FILE", help="The model's Evidence Passport.")
+    ] = None,
     envelope: Annotated[Path | None, Option(metavar="FILE", help="None, for procurement.")] = None,
     now: Annotated[str | None, Option(help="An ISO 8601 time; the present by default.")] = None,
     signature_valid: Annotated[
@@ -57,12 +60,25 @@ def evaluate(
 
 @runtime.command()
 def validate(
-    files: Annotated[list[Path] | None, Argument(metavar="POLICY...")] = None,
+    files: Annotated[
+        list[Path] | None, Argument(metavar="POLICY...", help="Files, or folders of .json files.")
+    ] = None,
     policy: Annotated[list[Path] | None, Option(metavar="FILE", hidden=True)] = None,
     as_json: Json = False,
 ) -> None:
-    """Check policies, and warn of what is valid but suspect. Exits 1 if any is not valid."""
-    results = [_validate(path) for path in [*(files or ()), *(policy or ())]]
+    """Check policies, and warn of what is valid but suspect. Exits 1 if any is not valid.
+
+    The warnings are `duplicate_rule_id`; `unreachable_rule`, if an earlier rule always matches
+    first, as far as their forms show within 250,000 comparisons; `date_without_as`, if a date is
+    compared as text; `fails_open`, if a threshold lets a missing value through and no rule tests it
+    with `exists`; and `null_signature_passes`, if a test of runtime.signature_valid answers for
+    null as for true.
+    """
+    results = [
+        _validate(file)
+        for path in [*(files or ()), *(policy or ())]
+        for file in sorted(path.glob("*.json")) or [path]
+    ]
     if not results:
         raise InvalidError("name a policy's file")
     emit({"policies": results}, as_json, lambda _: list(map(_show_validated, results)))
@@ -94,7 +110,7 @@ def ship(
     keep: Annotated[str, Option(help="How long shipped lines stay on disk.")] = "30d",
     as_json: Json = False,
 ) -> None:
-    """Ship what gates that are no longer running left in a log folder."""
+    """Ship what stopped gates left in a log folder."""
     from medledger.runtime import Ledger
     from medledger.runtime.shipper import Shipper
 
@@ -108,7 +124,7 @@ def ship(
 
 @runtime.command()
 def head(log_dir: LogDir, as_json: Json = True) -> None:
-    """Print, for an auditor's `--host-head`, how far the ledger has given receipts."""
+    """Print how far a log is shipped. An auditor gives it to `verify --host-head`."""
     from medledger.runtime.link import last_seen
     from medledger.runtime.shipper import shipped_heads
 
@@ -123,7 +139,10 @@ def rotate_key(
     key: Annotated[str, _KEY],
     as_json: Json = False,
 ) -> None:
-    """Replace a host's key with a new one, which the old one signs. Running gates follow."""
+    """Replace a host's key with a new one, which the old one signs. Running gates follow.
+
+    Give replicas on other machines the new file. Their lines wait meanwhile.
+    """
     from medledger.runtime import Ledger
 
     answer = Ledger(url, key=key).rotate_key(key_file)
@@ -132,7 +151,7 @@ def rotate_key(
 
 @runtime.command()
 def serve(
-    passport: Annotated[Path, Option(metavar="FILE")],
+    passport: Annotated[Path, Option(metavar="FILE", help="The model's Evidence Passport.")],
     policy: Policy,
     log_dir: LogDir,
     share_envelopes: Annotated[
@@ -145,9 +164,9 @@ def serve(
         str | None, Option(help="With --url: how old the passport's status may be, such as 1h.")
     ] = None,
     key_file: KeyFile = None,
-    port: Annotated[int, Option(min=1, max=65535)] = 8100,
+    port: Port = 8100,
 ) -> None:
-    """Offer a gate on loopback: POST an envelope to /decide, and get its Decision."""
+    """Offer a gate on loopback. POST an envelope to /decide, and get its Decision."""
     import uvicorn
 
     from medledger.api.http.gate import gate_app
@@ -161,7 +180,7 @@ def serve(
         policy,
         log_dir=log_dir,
         share_envelopes=share_envelopes,
-        issuer_keys=issuer_key or (),
+        issuer_keys=list(map(key_text, issuer_key or ())),
         ledger=Ledger(url, key=key) if url and key else None,
         status_max_age=status_max_age,
         key_file=key_file,

@@ -1,7 +1,10 @@
-"""`score`, `evaluate` and `heldout score`. Data and models stay on the user's own machine."""
+"""`score`, `evaluate`, `heldout score` and `task cases`. Data and models stay on this machine."""
 
+import csv
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import quote
@@ -10,7 +13,7 @@ from typer import Argument, Option
 
 from medledger.api.cli import score_views, views
 from medledger.api.cli.client import Client, connect
-from medledger.api.cli.options import HERE, Data, Json, Url, require_new
+from medledger.api.cli.options import HERE, Data, Generation, Json, Url, require_new
 from medledger.api.cli.output import emit, indented, say
 from medledger.ledger.clock import Clock
 from medledger.schemas.canonical import Document, digest_of
@@ -24,6 +27,12 @@ Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="For all that is drawn a
 Record = Annotated[bool, Option("--record", help="Record it, and its task if that is new.")]
 
 _MODEL = "ID=module:name or ID=file.py:name: an adapter, or a scikit-learn classifier."
+
+
+class Split(StrEnum):
+    TRAIN = "train"
+    VAL = "val"
+    TEST = "test"
 
 
 def score(
@@ -43,7 +52,11 @@ def score(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Score a table of predictions under MedEval-1."""
+    """Score a table of predictions under MedEval-1.
+
+    The table's digest goes into the record, and into a passport's graded_artefact; with several
+    tables, into its note. Without --labels, a task file's test split gives the labels.
+    """
     from medledger.harness import datasets
     from medledger.harness import predictions as tables
     from medledger.harness.tasks import require_test_set
@@ -87,7 +100,18 @@ def evaluate(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Fit and score models under MedEval-1. A model that fails gets a record that says so."""
+    """Fit and score models under MedEval-1. A model that fails gets a record that says so.
+
+    The name in --model is a class, an instance, or a function that returns one. A classifier gets
+    flattened images, and --seed for any random_state that is unset. Without predict_proba, its
+    decision function goes through a softmax, or else its prediction counts as certain; the recipe
+    says which. Python's and NumPy's generators are seeded before each fit, and an adapter seeds any
+    other. One manifest then gives one record, but for timestamp and runtime_s.
+
+    A model that raises, breaks the contract or dies, in a refit too, does not end the sweep. Its
+    record names the stage and the exception's type. The message may quote data, so it goes only to
+    your terminal.
+    """
     from medledger.ledger.disk import write_new
 
     models, results = dict(map(_model, model)), []
@@ -109,7 +133,7 @@ def evaluate(
 
 
 def score_heldout(
-    generation: str,
+    generation: Generation,
     sealed: Annotated[Path, Argument(help="The file that was sealed.")],
     model: Annotated[str, Option(help=f"{_MODEL} With --predictions, only its id.")],
     task: Annotated[str | None, Option(help="The task file that the model is fitted on.")] = None,
@@ -121,7 +145,11 @@ def score_heldout(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Check a sealed set against its digest, score a model on it, and record the attempt."""
+    """Score a model on a sealed set, and record the attempt.
+
+    The file is checked against its digest first. Only the counts of each class and score_micro are
+    recorded.
+    """
     from medledger.harness import heldout
 
     if not (task or predictions):
@@ -146,6 +174,40 @@ def score_heldout(
         )
     said = counts.get("error") or f"score_micro {counts['score_micro']}"
     emit(answer | attempt, as_json, lambda _: views.recorded(answer, f"{model}: {said}"))
+
+
+def cases(
+    task: Annotated[str, Argument(help="A task file; with --labels, also a registered task.")],
+    split: Annotated[Split, Option(help="Which of the task file's splits.")] = Split.TEST,
+    labels: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="List this file's test cases, such as a sealed set's."),
+    ] = None,
+    data: Data = HERE,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Print the case ids that a vendor must answer, as CSV.
+
+    They come sorted, and without labels. A file with no ids counts its cases from 0.
+    """
+    from medledger.harness import datasets, predictions
+    from medledger.harness.tasks import require_test_set
+
+    if labels and split is not Split.TEST:
+        raise InvalidError("gives only test cases", field="--labels")
+    (about,) = _tasks([task], data, url, False)
+    if labels:
+        found = predictions.read_truth(labels, about).cases
+    else:
+        dataset = datasets.load(about)
+        require_test_set(about, dataset.test.cases.digest())
+        found = getattr(dataset, split).cases
+    # Not in the file's order, which may be by label.
+    ids = sorted(found.ids.tolist(), key=lambda case: (len(case), case))
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    listed = {"task": about["task"], "split": split, "case_ids": ids}
+    emit(listed, as_json, lambda _: writer.writerows(zip(["case_id", *ids])))
 
 
 def _model(option: str) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """`medledger serve`: all that can be refused is refused here, before any worker starts."""
 
+import errno
 import logging.config
 import math
 import os
@@ -15,10 +16,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import orjson
 from typer import Option
 
-from medledger.api.cli.options import HERE, Data
+from medledger.api.cli.options import HERE, Data, Port
 from medledger.api.cli.setup import create_ledger
 from medledger.schemas.addresses import is_loopback
-from medledger.schemas.refusals import InvalidError
+from medledger.schemas.refusals import ConflictError, InvalidError
 from medledger.service.folder import Folder
 from medledger.standards.instants import SECOND
 
@@ -33,7 +34,7 @@ _MOST_FILES = 65_536
 def serve(
     data: Data = HERE,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=1, max=65535)] = 8000,
+    port: Port = 8000,
     workers: Annotated[int, Option(min=1, help="Processes. They make one chain.")] = 1,
     tls_cert: Annotated[
         Path | None, Option(metavar="PEM", help="Speak HTTPS, with this certificate and its chain.")
@@ -89,9 +90,14 @@ def serve(
 
 
 def require_free(host: str, port: int) -> None:
-    """Raises OSError now, and not after the server has said that it serves."""
+    """Refuses now, and not after the server has said that it serves."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    socket.create_server((host, port), family=family).close()
+    try:
+        socket.create_server((host, port), family=family).close()
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise
+        raise ConflictError(f"{host}:{port} is already in use: choose another --port") from None
 
 
 def _prepare(folder: Folder, host: str, port: int) -> dict[str, Any]:

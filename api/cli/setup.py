@@ -53,7 +53,7 @@ def init(
 
 
 def migrate(owner: Owner = None, data: Data = HERE, as_json: Json = False) -> None:
-    """Bring the database to this version, and grant the service's role what it needs."""
+    """Bring the database to this version. It also grants the service's role what it needs."""
     from medledger.ledger.database import REVISION, Database
     from medledger.service import migrating
     from medledger.service.settings import load_settings
@@ -70,7 +70,18 @@ def add_authority(
     data: Data = HERE,
     as_json: Json = False,
 ) -> None:
-    """Add a timestamp authority to a local ledger, and pin its root."""
+    """Add a timestamp authority, and pin its root. Then restart `serve`.
+
+    `local` is built in, and labelled self-issued. The roots of digicert and sectigo are taken from
+    certifi, by a pinned fingerprint. Those of freetsa and sigstore you give with --tsa-root, and
+    they must have the pinned fingerprint. You give that of a URL or of `offline` too. Each
+    --tsa-root goes to the next authority that needs one.
+
+    Each is asked on its own, with no redirects and a reply of 64 KiB at most, and beyond loopback
+    no more than every 15 seconds. One that fails is left alone for 15 seconds, doubling up to 15
+    minutes. A reply is stored only if it verifies under that authority's roots and is within 5
+    minutes of the ledger's clock.
+    """
     from medledger.ledger.clock import Clock
     from medledger.service import authorities
 

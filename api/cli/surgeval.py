@@ -45,7 +45,11 @@ def show_result(
 def leaderboard(
     task: Task = None, as_of: AsOf = None, data: Data = HERE, url: Url = None, as_json: Json = False
 ) -> None:
-    """A board for each task, version and world: fewest failed gates first, then the headline."""
+    """A board for each task, version and world.
+
+    The fewest failed gates come first, then the headline. An agent with several jobs stands with
+    its worst.
+    """
     with connect(data, url) as client:
         answer = client.get_all("/v1/surgeval/leaderboards", "leaderboards", task=task, as_of=as_of)
     emit(answer, as_json, show_boards)
@@ -60,7 +64,13 @@ def rank(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Rank across two worlds, by mean rank. It is refused until an equivalence is recorded."""
+    """Rank across two worlds, by mean rank.
+
+    It is refused until you import an equivalence artefact that covers both worlds' gates exactly,
+    by id and unit. An invalid one is refused with every reason. Import the shelf too, to say which
+    task each world is and which real-data benches it needs. Without it, a world is the one board
+    whose task, or whose pin up to `@`, has its name.
+    """
     with connect(data, url) as client:
         answer = client.get("/v1/surgeval/ranking", shelf=shelf, task_family=family, as_of=as_of)
     emit(answer, as_json, _show_ranking)

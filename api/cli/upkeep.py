@@ -44,7 +44,11 @@ def restore(
     data: Data = HERE,
     as_json: Json = False,
 ) -> None:
-    """Make a ledger from a backup, and verify it. It never overwrites one."""
+    """Make a ledger from a backup, and verify it. It never overwrites one.
+
+    --data is a new folder, or the ledger's own once its database is gone. It heeds the original
+    folder's last checkpoint, if that is still on this machine.
+    """
     from medledger.service import backups
 
     later = held_checkpoint(checkpoint) if checkpoint else None
@@ -57,7 +61,11 @@ def migrate_store(
     data: Data = HERE,
     as_json: Json = False,
 ) -> None:
-    """Move a stopped ledger from SQLite to PostgreSQL, with every hash unchanged."""
+    """Move a stopped ledger from SQLite to PostgreSQL.
+
+    It rehashes the copy against the same checkpoint before it changes the setting. The old file
+    then takes no entry: delete it.
+    """
     from medledger.service.copying import move
     from medledger.service.core import Service
 
@@ -66,7 +74,11 @@ def migrate_store(
 
 
 def doctor(data: Data = HERE, url: Url = None, as_json: Json = False) -> None:
-    """Check a ledger's set-up. Exits 1 on a failure, and 0 on warnings."""
+    """Check a ledger's set-up. Exits 1 on a failure, and 0 on warnings.
+
+    It looks at the key's file, durability, roles, replication, clocks, the certificate and the
+    anchors.
+    """
     with connect(data, url) as client:
         answer = client.get("/v1/doctor")
     lines = ["{outcome:8} {name:12} {detail}".format(**check) for check in answer["checks"]]

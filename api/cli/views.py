@@ -116,6 +116,15 @@ def findings(answer: Document) -> None:
         ]
     )
     table(f"Findings {as_of(answer)}", ["Entry", "Type", "Actor", "Code", "Detail"], rows)
+    if groups := answer["on_decisions"]:
+        show()
+        counted = ([group["host"], group["finding"], f"{group['count']:,}"] for group in groups)
+        table("On decisions, acknowledged or not", ["Host", "Code", "Decisions"], counted)
+
+
+def finding_codes(meanings: Document) -> None:
+    rows = ([on, *row] for on, codes in meanings.items() for row in codes.items())
+    table("Findings' codes", ["On", "Code", "Means"], rows)
 
 
 def hosts(answer: Document) -> None:
@@ -179,6 +188,8 @@ def audit(report: Document) -> None:
     if report["lacking"]:
         causes = ", ".join(f"{what} ({count:,})" for what, count in report["lacking"].items())
         show(f"  Checks that lacked their input: {causes}.")
+    if any(cause.endswith("left out") for cause in report["lacking"]):
+        show("  To check what was left out, give --attachments to `export`, or with a URL.")
 
 
 def _problem(problem: Document) -> str:

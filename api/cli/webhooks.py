@@ -11,23 +11,29 @@ from medledger.api.cli.output import emit, show, table
 
 webhook = Typer(help="Addresses that hear of passports' states and findings.", no_args_is_help=True)
 
+Name = Annotated[str, Argument(help="The webhook's. It is recorded on the log.")]
+
 
 @webhook.command()
 def add(
-    name: str,
-    address: Annotated[str, Argument(help="An https:// URL.")],
+    name: Name,
+    address: Annotated[str, Argument(help="An https:// URL, or one on loopback.")],
     data: Data = HERE,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Add one, and print the secret that signs what it is sent. That cannot be shown again."""
+    """Add one, and print the secret that signs what it is sent. That cannot be shown again.
+
+    The log records the name and the URL's host. The URL and the secret stay in the database. To add
+    the same name and URL again makes a new secret.
+    """
     with connect(data, url) as client:
         answer = client.post("/v1/webhooks", {"name": name, "url": address})
         emit(answer, as_json, lambda _: show(answer["secret"]))
 
 
 @webhook.command()
-def remove(name: str, data: Data = HERE, url: Url = None, as_json: Json = False) -> None:
+def remove(name: Name, data: Data = HERE, url: Url = None, as_json: Json = False) -> None:
     """Remove one, with whatever it has not taken yet."""
     with connect(data, url) as client:
         answer = client.post("/v1/webhooks/remove", {"name": name})

@@ -16,7 +16,7 @@ from starlette.staticfiles import StaticFiles
 
 from medledger.api.console import formats, html, signin
 from medledger.api.console.blocks import Custom, Notice, Sheet
-from medledger.api.console.catalogue import PAGES, Listed
+from medledger.api.console.catalogue import MENU, PAGES, Listed
 from medledger.api.console.cells import Link
 from medledger.api.console.pages import (  # noqa: F401 - each lists its pages as it is imported
     actions,
@@ -217,7 +217,8 @@ async def _sign_out(request: Request) -> Response:
 
 
 async def _not_found(_: Request) -> Response:
-    raise NotFoundError("the console has no such page")
+    pages = ", ".join(path[1:] for group in MENU.values() for path in group.values() if path)
+    raise NotFoundError(f"the console has no such page. Its menu has {pages}")
 
 
 async def _form(request: Request, limit: int) -> _Fields:

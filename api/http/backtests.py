@@ -20,13 +20,20 @@ Tester = Annotated[Caller, allowed(TO_APPEND["backtest.requested"])]
 
 @router.post("", **records(requests.BACKTEST.shape))
 def request(caller: Tester, ledger: Ledger, body: Body) -> Response:
-    """Ask what a draft policy would have decided. `seq` names the backtest from then on."""
+    """Ask what a draft policy would have decided. `seq` names the backtest from then on.
+
+    It takes `policy`, and a `scope` of `since`, `until`, `host`, `passport` and `policy`. It covers
+    the decisions before `seq`; for a host, its own.
+    """
     return as_recorded(ledger.record(caller, backtests.request(body)))
 
 
 @router.get("/{seq}")
 def result(caller: Tester, ledger: Ledger, seq: int) -> Response:
-    """Which decisions would change, by host and subgroup. It answers once all are replayed."""
+    """Which decisions would change, by host and by up to 200 subgroups, with the first 100.
+
+    It answers once all are replayed. It is derived each time, so an erasure changes it.
+    """
     *_, last = Backtest(ledger, caller, seq).run()
     return as_json(last["result"])
 

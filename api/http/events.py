@@ -43,7 +43,12 @@ def events(
     query: Annotated[Following, Query()],
     last_event_id: Annotated[int | None, Header(ge=-FAR, le=FAR)] = None,
 ) -> Response:
-    """Each entry with its payload, once it is durable. `Last-Event-ID` goes before `after`."""
+    """Each entry with its `payload` as a server-sent event, once it is durable.
+
+    `id` is its position, and `event` its type. It begins after `Last-Event-ID`, or else `after`, or
+    else the last entry. `type` may be repeated, and `follow=false` stops at the last entry. A
+    revoked token or a recovery ends it with an `error` event.
+    """
     with ledger.read() as store:
         log = range(store.start, store.size)
     after = next(one for one in (last_event_id, query.after, log[-1]) if one is not None)

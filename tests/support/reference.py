@@ -38,7 +38,8 @@ def _command_lines():
                 flag = parameter.opts[0]
                 is_shared = flag in _SHARED and shared.setdefault(flag, line) == line
                 also.append(f"`{flag}`") if is_shared else own.append(line)
-        about = " ".join(command.help.split()) + (f" Takes {', '.join(also)}." if also else "")
+        first, *more = (" ".join(part.split()) for part in command.help.split("\n\n"))
+        about = "\n\n".join([first + f" Takes {', '.join(also)}." * bool(also), *more])
         lines += ["", f"### {name}", "", about, *[""] * bool(own), *own]
     return ["## Commands", "", "Many take these:", "", *shared.values(), *lines]
 

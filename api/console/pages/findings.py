@@ -8,23 +8,11 @@ from medledger.api.console.blocks import Asked, Columns, Held, Sheet, Table
 from medledger.api.console.catalogue import page
 from medledger.api.console.cells import Cell, Link
 from medledger.api.console.visit import Visit
+from medledger.api.meanings import FINDINGS
 from medledger.projections.findings import list_findings, on_decisions
 from medledger.projections.kinds import DecisionFilter
 from medledger.schemas.canonical import Document
 from medledger.standards.roles import Permission
-
-_MEANINGS = {
-    "passport_not_active": "The model was used while its passport was not active",
-    "replay_diverged": "The host logged something other than what its policy gives",
-    "contradicts_policy": "No rule of the policy can give what the host logged",
-    "model_mismatch": "The inference was by another model than the passport's",
-    "example_policy_enforced": "An example policy was enforced",
-    "effective_action_mismatch": "What the caller was told contradicts the policy's mode",
-    "envelope_hash_mismatch": "The envelope that came is not the one that was decided on",
-    "invalid_envelope": "The envelope that came is not valid",
-    "line_unchained": "The line does not follow the one before it in the host's log",
-    "clock_ahead": "The host's clock is far ahead",
-}
 
 
 @page("/findings", Permission.READ_LOG)
@@ -52,7 +40,7 @@ def of_decisions(visit: Visit, groups: Sequence[Document]) -> Table:
     columns: Columns = {
         "Host": lambda g: g["host"],
         "Finding": lambda g: cells.coded(g["code"]),
-        "What it means": lambda g: _MEANINGS.get(g["code"]),
+        "What it means": lambda g: FINDINGS["Decisions"].get(g["code"]),
         "Open": lambda g: cells.count(
             g["open"], listed(g, after=g["acknowledged"] and g["acknowledged"]["target"])
         ),
