@@ -44,9 +44,12 @@ def check_integrity(log: Log, report: Report, progress: Progress) -> None:
         progress("Fetching entries", some.stop * TILE_WIDTH, size)
     tasks = in_lots(numbers, _TILES_PER_TASK)
     tree, walk = TreeCheck(reader, report), _Walk(log, report)
+    unseen = set(paths or ())
     for task, scans in zip(tasks, on_every_core(partial(scan, reader), tasks), strict=True):
         for number, scanned in zip(task, scans, strict=True):
             tile = Tile.at(tiles.ENTRIES, number, size)
+            name = tile.name
+            unseen -= {f"{folder}/{name}" for folder in folders}
             if scanned:
                 tree.take_sound(scanned.leaves, scanned.root)
                 walk.take_sound(tile, scanned)
@@ -54,7 +57,7 @@ def check_integrity(log: Log, report: Report, progress: Progress) -> None:
                 walk.take(tile, tree.take(tile))
         progress("Rehashing entries", tile.positions.stop, size)
     log.tree_holds = tree.finish()
-    for path in (path for path in paths or () if _is_stray(path, log, walk.lost_any)):
+    for path in (path for path in sorted(unseen) if _is_stray(path, log, walk.lost_any)):
         report.fail(1, "the log has no place for this file", file=path)
 
 

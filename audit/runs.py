@@ -91,6 +91,16 @@ class Runs:
         hashes.append(digest)
         return is_due
 
+    def expected(self, actor: str) -> tuple[range, bytes]:
+        """The positions of the open run that are left after its first, and the last line's hash."""
+        is_open = self._statement and actor == self._actor and self._hashes
+        return (range(self._next, self._stop), self._hashes[-1]) if is_open else (range(0), b"")
+
+    def take_chained(self, hashes: Sequence[bytes]) -> None:
+        """Lines that are known to follow what is `expected`, and one another."""
+        self._hashes += hashes
+        self._next += len(hashes)
+
     def close(self) -> None:
         if (said := self._statement) is None:
             return

@@ -3,7 +3,6 @@
 from binascii import hexlify
 from collections.abc import Sequence
 from contextlib import suppress
-from hashlib import sha256
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -53,7 +52,8 @@ def compare_attachments(
     changed: list[int] = []
     gone: list[range] = []
     named = list(map(attachment_in, lines))
-    held = [hexlify(sha256(tiles.envelope_of(a)).digest()) if a else None for a in attachments]
+    hashes = map(hexlify, digests(map(tiles.envelope_of, attachments)))
+    held = [digest if stored else None for digest, stored in zip(hashes, attachments, strict=True)]
     rows = zip(positions, lines, attachments, named, held, strict=True)
     for seq, line, attachment, due, digest in rows if held != named else ():
         if attachment == ERASED and due:

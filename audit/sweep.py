@@ -4,12 +4,13 @@ The projections hold the whole log by now, so any stretch can be swept apart fro
 """
 
 import base64
+from binascii import hexlify
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from hashlib import sha256
-from typing import Any, NamedTuple
+from itertools import groupby
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
@@ -17,27 +18,29 @@ from medledger.audit.history import MISFITS, UNPROJECTED, first_difference
 from medledger.audit.logs import Log, Logs
 from medledger.audit.report import Report, only
 from medledger.audit.roster import Roster
+from medledger.audit.rows import Rows, line_hash
 from medledger.audit.runs import Joint, Runs
 from medledger.audit.scan import ROUTINE
 from medledger.audit.trust import Trust
-from medledger.ledger.proofs import tiles
-from medledger.ledger.proofs.entry import ERASED, Columns, parse_time, payloads_of
+from medledger.ledger.proofs.entry import ERASED, attachment_in, parse_time
 from medledger.ledger.proofs.tiles import TILE_WIDTH
+from medledger.ledger.proofs.tree import digests
 from medledger.ledger.store import FAR
 from medledger.projections import reviewers
 from medledger.projections.reviewers import Known
-from medledger.schemas.canonical import Document, canonical_each, parse_each
+from medledger.schemas.canonical import Document, parse_each
 from medledger.schemas.decision import INFERENCE_ENVELOPE
-from medledger.schemas.events import EVENTS
-from medledger.schemas.limits import MAX_BATCH, MAX_DOCUMENT_BYTES, MAX_LINE_BYTES
-from medledger.standards.decision import NEEDING_ENVELOPE, names_in
+from medledger.schemas.limits import MAX_BATCH, MAX_LINE_BYTES
+from medledger.standards.decision import CLOCK_LEAD, NEEDING_ENVELOPE, names_in
 from medledger.standards.findings import Finding, compare_findings
-from medledger.standards.hostlog import entry_hash_of, line_in, routine_line, shipped_line
-from medledger.standards.instants import Instant, parse_instant
+from medledger.standards.instants import parse_instant
 from medledger.standards.line_findings import BAD_ENVELOPE, UNCHAINED, fault_in, reported_in
+from medledger.standards.moulds import Moulds
 
 _STRETCH = 64 * TILE_WIDTH
-_DECISION = EVENTS["decision.recorded"]
+_DECISION = b"decision.recorded"
+# A mould takes as long to make as a few lines take to read.
+_WORTH_CASTING = 16
 
 
 class Swept(NamedTuple):
@@ -65,77 +68,100 @@ class Sweep:
         self._runs = Runs(self._roster, trust, self._tally, self._report)
         self._changes = [-FAR, *reviewers.changes(connection), FAR]
         self._known, self._known_until = Known(-FAR), -FAR
+        self._moulds, self._has_envelopes = Moulds(), log.reader.bundle.has_attachments
+        # Of the last entry that was read.
+        self._whose: tuple[bytes, ...] = ()
+        self._kind, self._actor, self._recorded = "", "", 0
+        self._objection: str | None = None
 
     def over(self, span: range) -> Swept:
-        alike, objection, recorded = None, None, 0
-        for seq, whose, payload, digest, attachment, envelope in self._rows(span):
+        for rows in Rows.within(self._log.reader, span):
+            read = start = 0
+            for (whose, is_routine), group in groupby(
+                zip(rows.whose, map(bool, rows.hosted), strict=True)
+            ):
+                part = slice(start, start := start + len(list(group)))
+                if is_routine and whose[0] == _DECISION and start - part.start >= _WORTH_CASTING:
+                    self._read(rows[read : part.start])
+                    self._cast(rows[part])
+                    read = start
+            self._read(rows[read:])
+        self._runs.close()
+        runs = self._runs
+        return Swept(self._report, self._tally, self._findings, runs.joints, runs.heads_met)
+
+    def _cast(self, rows: Rows) -> None:
+        """Decisions of one commit. Where moulds give the very bytes on the log, those are sound."""
+        self._read(rows[:1], learns=True)
+        actor, rows = rows.whose[0][1].decode(), rows[1:]
+        positions, previous = self._runs.expected(actor)
+        if self._objection or len(positions) < len(rows.lines):
+            self._read(rows)
+            return
+        hashes, positions = digests(rows.hosted), positions[: len(rows.lines)]
+        links = [previous, *hashes[:-1]]
+        attached = [attachment_in(line) or b"" for line in rows.lines]
+        envelopes = [e if e and INFERENCE_ENVELOPE.accepts(e) else None for e in rows.envelopes()]
+        each = positions, rows.hosted, list(map(hexlify, links)), attached, envelopes
+        for part, cast in self._moulds.cast(*each):
+            left, previous = self._runs.expected(actor)
+            if (
+                cast
+                and cast.texts == tuple(rows.texts[part])
+                and max(cast.times) - self._recorded <= CLOCK_LEAD
+                and (left.start, previous) == (positions[part.start], links[part.start])
+            ):
+                self._runs.take_chained(hashes[part])
+                unseen = 0 if self._has_envelopes else len(cast) - attached[part].count(b"")
+                self._report.lacking += Counter({"envelopes left out": unseen})
+                self._tally["decisions_reviewed"] += len(cast) - unseen
+            else:
+                self._read(rows[part], learns=True)
+
+    def _read(self, rows: Rows, *, learns: bool = False) -> None:
+        """Entry by entry. If it `learns`, the sound decisions leave moulds."""
+        payloads = rows.payloads(self._logs.stand_ins, self._log.zero)
+        hashes, sound = map(line_hash, payloads, rows.hosted), []
+        each = rows.positions, rows.whose, payloads, hashes, rows.attachments, rows.envelopes()
+        for seq, whose, payload, digest, attachment, envelope in zip(*each, strict=True):
             # Only a rare event can change who holds a role.
-            if alike != (alike := whose) or whose[0] != b"decision.recorded":
-                kind, actor, recorded = (
-                    whose[0].decode(),
-                    whose[1].decode(),
-                    parse_time(whose[2].decode()),
+            if whose != self._whose or whose[0] != _DECISION:
+                self._whose, (self._kind, self._actor, utc) = whose, map(bytes.decode, whose)
+                self._recorded = parse_time(utc)
+                self._objection = self._roster.objection_to(
+                    self._actor, self._kind, seq, self._recorded
                 )
-                objection = self._roster.objection_to(actor, kind, seq, recorded)
-            if objection:
-                self._report.fail(4, objection, only(seq))
+            kind, actor = self._kind, self._actor
+            if self._objection:
+                self._report.fail(4, self._objection, only(seq))
             if payload is None:
                 self._report.fail(5, f"the payload is not a canonical {kind}", only(seq))
             elif kind == "decision.recorded":
-                self._decision(seq, actor, recorded, payload, digest, attachment, envelope)
+                if self._decision(seq, actor, payload, digest, attachment, envelope) and learns:
+                    sound.append(payload)
             elif kind in ROUTINE or kind in UNPROJECTED:
                 self._of_host(seq, kind, actor, payload, digest, attachment)
             else:
                 self._runs.close()
                 self._report.lacking["erased payloads"] += "erased" in payload
-        self._runs.close()
-        runs = self._runs
-        return Swept(self._report, self._tally, self._findings, runs.joints, runs.heads_met)
-
-    def _rows(self, span: range) -> Iterator[tuple[Any, ...]]:
-        """For each entry: its position; its type, actor and time; its payload, or None if that is
-        not sound; the hash of the host's line in it; and its attachment, as stored and parsed."""
-        reader = self._log.reader
-        for start in range(span.start // TILE_WIDTH * TILE_WIDTH, span.stop, TILE_WIDTH):
-            part = slice(max(span.start - start, 0), span.stop - start)
-            tile = reader.tile(tiles.ENTRIES, start)
-            columns, positions = Columns.parse(reader.packed_entries(tile)), tile.positions[part]
-            whose = list(zip(columns.types, columns.actors, columns.times, strict=True))[part]
-            lines = reader.lines(tile._replace(folder=tiles.PAYLOADS))[part]
-            payloads = self._payloads(positions, columns.types[part], lines)
-            stored = [b""] * len(lines)
-            if reader.bundle.has_attachments:
-                stored = reader.lines(tile._replace(folder=tiles.ENVELOPES))[part]
-            parsed = parse_each(list(map(tiles.envelope_of, stored)), MAX_DOCUMENT_BYTES)
-            digests = map(_line_hash, payloads, lines)
-            yield from zip(positions, whose, payloads, digests, stored, parsed, strict=True)
-
-    def _payloads(
-        self, positions: range, types: Sequence[bytes], lines: list[bytes]
-    ) -> list[Document | None]:
-        payloads = payloads_of(lines)
-        for at, (kind, payload) in enumerate(zip(types, payloads, strict=True)):
-            schema = _DECISION if kind == b"decision.recorded" else EVENTS[kind.decode()]
-            if not schema.accepts(payload):
-                is_erased = lines[at] == ERASED
-                kept = self._logs.stand_ins[self._log.zero + positions[at]] if is_erased else None
-                payloads[at] = kept
-        return payloads
+        if sound:
+            reviewers = [self._known.load(self._connection, names_in(one)) for one in sound]
+            self._moulds.learn(reviewers, sound)
 
     def _decision(
         self,
         seq: int,
         actor: str,
-        recorded: Instant,
         payload: Document,
         digest: bytes,
         attachment: bytes,
         envelope: Document | None,
-    ) -> None:
+    ) -> bool:
+        """Whether it is a signed line that passed, and lacked nothing that its like may have."""
         said, extra = payload["findings"], []
         if said:
             self._findings.update(found["code"] for found in said)
-        if "position" in payload and "prev_hash" in payload:
+        if is_signed := "position" in payload and "prev_hash" in payload:
             if self._runs.take(seq, actor, payload, digest, bool(said) and _has(said, UNCHAINED)):
                 extra.append(UNCHAINED)
             # An envelope that was not valid is not kept, so only the ledger has seen it.
@@ -146,13 +172,14 @@ class Sweep:
             self._tally["unsigned_decisions"] += 1
         if "erased" in payload:
             self._report.lacking["erased payloads"] += 1
-        elif objection := self._review(seq, recorded, payload, extra, attachment, envelope):
+            return False
+        if objection := self._review(seq, payload, extra, attachment, envelope):
             self._report.fail(5, objection, only(seq))
+        return is_signed and not objection and attachment != ERASED
 
     def _review(
         self,
         seq: int,
-        recorded: Instant,
         payload: Document,
         extra: list[Finding],
         attachment: bytes,
@@ -161,6 +188,7 @@ class Sweep:
         if seq > self._known_until:
             at = bisect_left(self._changes, seq)
             self._known, self._known_until = Known(self._changes[at - 1]), self._changes[at]
+            self._moulds = Moulds(is_blind=not self._has_envelopes)
         said, replay = payload["findings"], payload["replay"]
         if (ts := parse_instant(payload["decision"]["ts"])) is None:
             return "the decision has no valid time"
@@ -169,19 +197,18 @@ class Sweep:
             return "its attachment is not an envelope"
         try:
             reviewer = self._known.load(self._connection, names_in(payload))
-            reviewer.review(payload, envelope, ts, recorded)
+            reviewer.review(payload, envelope, ts, self._recorded)
         except MISFITS:
             return "it rests on a policy or a passport that is not valid"
-        due = payload["findings"] + extra
+        due, due_replay = payload["findings"] + extra, payload["replay"]
+        payload["findings"], payload["replay"] = said, replay
         if is_lacking:
             self._report.lacking["erased envelopes" if attachment else "envelopes left out"] += 1
             return _compare_without_envelope(due, said, replay)
         self._tally["decisions_reviewed"] += 1
-        if due == said and payload["replay"] == replay:
+        if due == said and due_replay == replay:
             return None
-        differing = first_difference(
-            replay | {"why": ""}, payload["replay"] | {"why": ""}, "replay"
-        )
+        differing = first_difference(replay | {"why": ""}, due_replay | {"why": ""}, "replay")
         return compare_findings(due, said) or (differing and f"{differing} by the rules")
 
     def _of_host(
@@ -243,16 +270,3 @@ def _compare_without_envelope(
     return compare_findings(
         *([f for f in o if f["code"] not in NEEDING_ENVELOPE] for o in (due, said))
     )
-
-
-def _line_hash(payload: Document | None, stored: bytes) -> bytes:
-    """Of the bytes that a host signed. Empty where a payload's own spelling says another thing."""
-    if not payload or not ("position" in payload or "line" in payload):
-        return b""
-    if "decision" in payload and (line := routine_line(stored)):
-        return sha256(line).digest()
-    if "shipped_as" in payload:
-        spelled = parse_each([shipped_line(payload)], MAX_LINE_BYTES)
-        if canonical_each(spelled) != canonical_each([line_in(payload)]):
-            return b""
-    return bytes.fromhex(entry_hash_of(payload))

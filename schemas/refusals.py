@@ -16,10 +16,18 @@ class RefusalError(Exception):
         self.field = field
         self.more = more
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """So that one raised in a worker reaches its parent, whatever its constructor takes."""
+        return _revived, (type(self), *self.args), vars(self)
+
     def problem(self) -> dict[str, Any]:
         """This refusal as an RFC 9457 problem document."""
         named = self.more | ({"field": self.field} if self.field else {})
         return {"title": self.title, "status": self.status, "detail": str(self), **named}
+
+
+def _revived(kind: type[RefusalError], *arguments: Any) -> RefusalError:
+    return kind.__new__(kind, *arguments)
 
 
 class RefusedError(RefusalError):

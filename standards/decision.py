@@ -119,7 +119,9 @@ class Reviewer:
             replay = replay | {"policy_sha256": policy.sha256}
         payload["replay"] = replay
 
-    def alike_test(self, sound: Document) -> Callable[[Document | None, str, Instant], bool]:
+    def alike_test(
+        self, sound: Document, *, is_blind: bool
+    ) -> Callable[[Document | None, str, Instant], bool]:
         """Whether a decision that differs from a sound one in envelope and time alone is sound too.
 
         It may say no to one that is. The caller answers for the envelope's hash and the clock.
@@ -128,7 +130,7 @@ class Reviewer:
             return lambda *_: False
         rules, passport = self._bound, self._passports[0]
         start, stop = self._untroubled.start, self._untroubled.stop  # `in` would divide
-        if "attachment" not in sound:
+        if is_blind or "attachment" not in sound:
             return lambda _envelope, _now, ts: start <= ts < stop
         said, valid = sound["decision"], sound.get("signature_valid")
         unresolved = set(said["unresolved"])

@@ -1,6 +1,7 @@
 """The byte formats of a host's decision log (Trust Runtime section 6), and of its signed runs."""
 
 import base64
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
@@ -21,6 +22,7 @@ _HASH_MEMBER = b',"entry_hash":"'
 _SEAL_LENGTH = len(_HASH_MEMBER) + 64 + len(b'"}\n')
 _LONGEST_STATEMENT = 4096
 _LEDGERS_OWN = {"attachment", "findings", "replay", "shipped_as"}
+_plain_review = re.compile(rb',"replay":\{"outcome":"[a-z_]+"(?:,"\w+":"[^"\\]*")*\}').search
 
 
 def seal_line(body: Document) -> tuple[bytes, str]:
@@ -62,17 +64,16 @@ def shipped_line(payload: Document) -> bytes:
     return canonical_json(line_in(payload))
 
 
-def routine_line(text: bytes) -> bytes | None:
-    """`shipped_line` of a valid decision's canonical payload, by cutting, if its review is plain.
+def routine_line(text: bytes) -> bytes:
+    """`shipped_line` of a valid decision's canonical payload, by cutting. Empty unless it is sound.
 
     Inside a JSON string a quote has a backslash before it, so these can only be structure.
     """
-    head, found, rest = text.partition(b'"event":"decision","findings":[],')
-    middle, is_plain, tail = rest.partition(b',"replay":{"outcome":"confirmed"}')
-    if not (found and is_plain) or b'"shipped_as":' in tail:
-        return None
-    start = head.index(b'"decision":{')
-    return b"".join((b"{", head[start:], b'"event":"decision",', middle, tail))
+    head, _, rest = text.partition(b'"event":"decision","findings":[],')
+    if not (review := _plain_review(rest)) or b'"shipped_as":' in (tail := rest[review.end() :]):
+        return b""
+    opening = head[head.find(b'"decision":{') :]
+    return b"".join((b"{", opening, b'"event":"decision",', rest[: review.start()], tail))
 
 
 def line_in(payload: Document) -> Document:

@@ -33,8 +33,8 @@ _needs_no_escape = re.compile(rb"[-+.:0-9TZ]{1,40}").fullmatch
 
 
 class Mould:
-    def __init__(self, reviewer: Reviewer, payload: Document) -> None:
-        self.payload, self.reviews_alike = payload, reviewer.alike_test(payload)
+    def __init__(self, reviewer: Reviewer, payload: Document, *, is_blind: bool) -> None:
+        self.payload, self.reviews_alike = payload, reviewer.alike_test(payload, is_blind=is_blind)
         link = _LINK % (payload["position"], payload["prev_hash"].encode())
         self.opening = _ATTACHMENT if "attachment" in payload else b""
         self.shape, digest, ts = _cut(shipped_line(payload), link, bool(self.opening))
@@ -72,7 +72,9 @@ class Castings(Sequence[Document]):
 class Moulds:
     """Those that one state of the passports and policies has left."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_blind: bool = False) -> None:
+        """An audit `is_blind` if its bundle leaves out the envelopes, so that none is replayed."""
+        self._is_blind = is_blind
         self._by_shape: dict[Shape, Mould] = {}
 
     def learn(self, reviewers: Sequence[Reviewer], payloads: Sequence[Document]) -> None:
@@ -85,7 +87,7 @@ class Moulds:
                     payload
                 )
         for (reviewer, *_), payload in samples.items():
-            mould = Mould(reviewer, payload)
+            mould = Mould(reviewer, payload, is_blind=self._is_blind)
             if mould.shape[3] and sum(map(len, mould.shape[:4])) < _LARGEST_SHAPE:
                 if len(self._by_shape) >= _MOULDS_REMEMBERED:
                     self._by_shape.clear()

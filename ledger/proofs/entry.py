@@ -32,15 +32,15 @@ _TEMPLATE = (
     '"type":"%s","v":1}'
 )
 _SHAPE = (
-    r'\{"actor":"([A-Za-z0-9._:-]{1,64})","payload_hash":"(HASH)","prev_hash":"(HASH)",'
-    r'"recorded_utc":"(TIME)","seq":(0|[1-9][0-9]{0,18}),"type":"([a-z_]+\.[a-z_]+)","v":1\}'
+    r'\{"actor":"([A-Za-z0-9._:-]{1,64}+)","payload_hash":"(HASH)","prev_hash":"(HASH)",'
+    r'"recorded_utc":"(TIME)","seq":(0|[1-9][0-9]{0,18}+),"type":"([a-z_]++\.[a-z_]++)","v":1\}'
 )
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z", re.ASCII)
 _PATTERN = re.compile(
     _SHAPE.replace("HASH", "[0-9a-f]{64}").replace("TIME", _TIME.pattern), re.ASCII
 )
 _PACKED = re.compile(
-    b"(..)(%s)" % _SHAPE.replace("HASH", ".{64}").replace("TIME", ".{27}").encode(), re.DOTALL
+    b"(..)(%s)" % _SHAPE.replace("HASH", ".{64}+").replace("TIME", ".{27}+").encode(), re.DOTALL
 )
 
 
@@ -80,10 +80,10 @@ class Columns(NamedTuple):
 
     @classmethod
     def parse(cls, packed: bytes) -> Self:
-        prefixes, *columns = list(zip(*_PACKED.findall(packed), strict=True)) or [(), ()]
+        pieces, step = _PACKED.split(packed), 1 + _PACKED.groups
+        gaps, prefixes, *columns = (pieces[at::step] for at in range(step))
         lengths = struct.unpack(f">{len(prefixes)}H", b"".join(prefixes))
-        is_whole = 0 < sum(lengths) == len(packed) - 2 * len(lengths)
-        if not is_whole or lengths != tuple(map(len, columns[0])):
+        if any(gaps) or not lengths or lengths != tuple(map(len, columns[0])):
             raise ProofError(f"these are not all entries of format {FORMAT_VERSION}")
         return cls(*columns)
 
@@ -130,11 +130,15 @@ def payload_of(line: bytes) -> Document:
     return payload
 
 
-def payloads_of(lines: Sequence[bytes]) -> list[Document | None]:
-    """None for each line that is not a salt and canonical JSON: two readers could differ on it."""
-    texts = [line[_SALT_DIGITS + 1 :] if _SALT.match(line) else b"" for line in lines]
+def texts_of(lines: Sequence[bytes]) -> list[bytes]:
+    """What follows each line's salt. Empty if it has none."""
+    return [line[_SALT_DIGITS + 1 :] if _SALT.match(line) else b"" for line in lines]
+
+
+def payloads_of(texts: Sequence[bytes]) -> list[Document | None]:
+    """None for each text that is not canonical JSON: two readers could differ on it."""
     with suppress(orjson.JSONDecodeError, orjson.JSONEncodeError, RefusalError):
         payloads = list(map(orjson.loads, texts))
-        if canonical_each(payloads) == texts:
+        if canonical_each(payloads) == list(texts):
             return payloads
-    return [None] if len(lines) == 1 else [one for line in lines for one in payloads_of([line])]
+    return [None] if len(texts) == 1 else [one for text in texts for one in payloads_of([text])]

@@ -44,10 +44,15 @@ class Tile(NamedTuple):
         return cls(folder, number, max(0, min(left, TILE_WIDTH)))
 
     @property
+    def name(self) -> str:
+        high, name = self.number // 1000, f"{self.number % 1000:03}"
+        while high:
+            high, name = high // 1000, f"x{high % 1000:03}/{name}"
+        return f"{name}.p/{self.width}" if self.width < TILE_WIDTH else name
+
+    @property
     def path(self) -> str:
-        *high, low = f"{self.number:,}".split(",")
-        name = "".join(f"x{group:0>3}/" for group in high) + f"{low:0>3}"
-        return f"{self.folder}/{name}" + (f".p/{self.width}" if self.width < TILE_WIDTH else "")
+        return f"{self.folder}/{self.name}"
 
     @property
     def level(self) -> int:

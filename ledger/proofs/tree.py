@@ -7,7 +7,7 @@ the complete nodes below it. Prover and checker share the functions that list a 
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from hashlib import sha256
-from itertools import chain, repeat
+from itertools import chain
 from operator import add
 from typing import TypeAlias
 
@@ -16,15 +16,17 @@ from medledger.ledger.proofs import ProofError
 HASH_SIZE = 32
 EMPTY_ROOT = sha256().digest()
 
-_digest = type(sha256()).digest
-
 Node: TypeAlias = tuple[int, int]
 NodeReader: TypeAlias = Callable[[Collection[Node]], Mapping[Node, bytes]]
 
 
-def digests(items: Iterable[bytes]) -> list[bytes]:
-    """The SHA-256 of each, with no bytecode run between them."""
-    return list(map(_digest, map(sha256, items)))
+def digests(items: Iterable[bytes], prefix: bytes = b"") -> list[bytes]:
+    """The SHA-256 of each, after a prefix. To copy a hash is quicker than to begin one."""
+    begun, found = sha256(prefix).copy, []
+    for item in items:
+        (state := begun()).update(item)
+        found.append(state.digest())
+    return found
 
 
 def leaf_hash(entry: bytes) -> bytes:
@@ -32,7 +34,7 @@ def leaf_hash(entry: bytes) -> bytes:
 
 
 def leaf_hashes(entries: Iterable[bytes]) -> list[bytes]:
-    return digests(map(add, repeat(b"\x00"), entries))
+    return digests(entries, b"\x00")
 
 
 def node_hash(left: bytes, right: bytes) -> bytes:
@@ -41,7 +43,7 @@ def node_hash(left: bytes, right: bytes) -> bytes:
 
 def parents_of(row: Sequence[bytes]) -> list[bytes]:
     """The row above. A last hash without a sibling is left out."""
-    return digests(map(b"".join, zip(repeat(b"\x01"), row[::2], row[1::2])))
+    return digests(map(add, row[::2], row[1::2]), b"\x01")
 
 
 def root_of(row: Sequence[bytes]) -> bytes:

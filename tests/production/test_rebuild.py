@@ -1,14 +1,18 @@
 """Mending the projections of a ledger that serves, and exporting without them."""
 
+import zipfile
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from sqlalchemy import Pool, event
 
-from medledger.ledger import rows
-from medledger.projections import rebuild, totals
+from medledger.ledger import rows, tables
+from medledger.ledger.store import Store
+from medledger.projections import rebuild, replay, totals
 from medledger.projections.tables import PROJECTIONS
-from medledger.schemas.refusals import UnavailableError
+from medledger.schemas.refusals import DamagedError, UnavailableError
+from medledger.service import export
 from tests.support.ledgers import a_record, a_submission
 from tests.support.load import Hosts, assert_nothing_lost
 from tests.support.server import Server
@@ -135,3 +139,37 @@ def test_the_work_of_a_rebuild_grows_no_faster_than_the_log(lite, monkeypatch):
     finally:
         event.remove(Pool, "checkout", count)
     assert counted[1] < 5 * counted[0]
+
+
+@pytest.fixture
+def in_workers(monkeypatch):
+    for module in replay, export:
+        monkeypatch.setattr(module, "WORTH_WORKERS", 1)
+        monkeypatch.setattr(module, "_TILES_PER_TASK", 2)
+
+
+def test_workers_rebuild_what_one_process_projected_and_find_damage(ledger, in_workers):
+    erased = ledger.decide(700)["seq"] + 300
+    ledger.erase("payload", erased)
+    ledger.decide(a_submission(), "single")
+    doctor(ledger, "DELETE FROM decisions WHERE seq / 50 = 12", "DELETE FROM recent_retries")
+    assert rebuild.rebuild(ledger.service.database)["mended"] == ["decisions", "recent_retries"]
+    with ledger.service.database.write() as connection:
+        Store(connection).erase(tables.payloads, range(650, 651))
+    with pytest.raises(DamagedError, match="entry 650 is gone"):
+        rebuild.check(ledger.service.database)
+
+
+def test_workers_export_the_files_that_one_process_puts_in_a_zip(live, cli, in_workers):
+    live.decide(700)
+    admin, here = live.token("admin"), ["--data", live.folder.path]
+    trust = ["--key", live.folder.verifier_key, "--tsa-root", live.folder.builtin_root]
+    cli("export", "one.zip", "--attachments", *here)
+    cli("export", "local", "--attachments", *here)
+    with Server(live.folder.path) as server, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MEDLEDGER_TOKEN", admin)
+        cli("export", "remote", "--attachments", "--url", server.url)
+    for bundle in "local", "remote":
+        cli("verify", bundle, "--complete", *trust)
+        for path in "tile/entries/001", "payloads/001", "attachments/envelopes/001":
+            assert Path(bundle, path).read_bytes() == zipfile.Path("one.zip", path).read_bytes()

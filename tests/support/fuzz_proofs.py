@@ -5,7 +5,14 @@ from functools import wraps
 
 from medledger.ledger.proofs import ProofError, tiles, tree
 from medledger.ledger.proofs.cosignature import cosign, cosigned_at
-from medledger.ledger.proofs.entry import Columns, Entry, chain_entries, payload_of, payloads_of
+from medledger.ledger.proofs.entry import (
+    Columns,
+    Entry,
+    chain_entries,
+    payload_of,
+    payloads_of,
+    texts_of,
+)
 from medledger.ledger.proofs.keyring import Keyring, hand_over, open_handover
 from medledger.ledger.proofs.note import COSIGNER, Checkpoint, Signer, VerifierKey, text_of
 from medledger.schemas.canonical import canonical_json
@@ -108,7 +115,9 @@ def tile_files(*_):
         elif name == "entries":
             _check_entries(data)
         else:
-            return all([*map(_is_payload, lines := data.split(b"\n"), payloads_of(lines))])
+            return all(
+                [*map(_is_payload, lines := data.split(b"\n"), payloads_of(texts_of(lines)))]
+            )
         return True
 
     return Target(seeds, accepts)
