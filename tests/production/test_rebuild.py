@@ -8,11 +8,11 @@ import pytest
 from sqlalchemy import Pool, event
 
 from medledger.ledger import rows, tables
-from medledger.ledger.store import Store
 from medledger.projections import rebuild, replay, totals
 from medledger.projections.tables import PROJECTIONS
 from medledger.schemas.refusals import DamagedError, UnavailableError
 from medledger.service import export
+from medledger.service.writer import Recorded
 from tests.support.ledgers import a_record, a_submission
 from tests.support.load import Hosts, assert_nothing_lost
 from tests.support.server import Server
@@ -154,8 +154,12 @@ def test_workers_rebuild_what_one_process_projected_and_find_damage(ledger, in_w
     ledger.decide(a_submission(), "single")
     doctor(ledger, "DELETE FROM decisions WHERE seq / 50 = 12", "DELETE FROM recent_retries")
     assert rebuild.rebuild(ledger.service.database)["mended"] == ["decisions", "recent_retries"]
-    with ledger.service.database.write() as connection:
-        Store(connection).erase(tables.payloads, range(650, 651))
+
+    def erase_unrecorded(writer):
+        writer.turn.store.erase(tables.payloads, range(650, 651))
+        return Recorded(writer.record("log.exported", {"attachments": False}))
+
+    ledger.do(erase_unrecorded)
     with pytest.raises(DamagedError, match="entry 650 is gone"):
         rebuild.check(ledger.service.database)
 
