@@ -1,4 +1,4 @@
-"""Shipping a log folder's chains to the ledger, in signed runs (docs/protocol.md).
+"""Shipping a log folder's chains to the ledger, in signed runs (docs/format.md).
 
 What a host knows of its own progress is only ever a lower bound. The ledger says where a chain
 really ends, and proves it, so a crash at any point loses nothing and repeats nothing.

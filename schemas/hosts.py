@@ -1,4 +1,4 @@
-"""A host's decision log, and the statement by which it signs a run of it (docs/protocol.md)."""
+"""A host's decision log, and the statement by which it signs a run of it (docs/format.md)."""
 
 from medledger.schemas.canonical import Document
 from medledger.schemas.decision import DECISION, DECISION_GROUNDS

@@ -23,7 +23,7 @@ from medledger.service.writer import Writer, new_id
 from medledger.standards.instants import DAY, MINUTE, SECOND
 
 _SETTINGS = """\
-# Settings of this ledger; docs/operations.md has the defaults. Restart `serve` after a change.
+# Settings of this ledger; docs/reference.md has the defaults. Restart `serve` after a change.
 database = {database}
 # public_tiles = false  # true lets anyone read the entries and the tree, but never a payload
 # queue_limit = 50000   # entries that may wait for a commit before the server answers 503

@@ -1,4 +1,4 @@
-"""Taking a signed run of a host's decision log (docs/protocol.md)."""
+"""Taking a signed run of a host's decision log (docs/format.md)."""
 
 from hashlib import sha256
 from typing import Any

@@ -84,7 +84,7 @@ ends_ground_at(
 
 @router.get("/passports", dependencies=_READ)
 def list_passports(ledger: Ledger, query: Annotated[Passports, Query()]) -> Response:
-    """Passports and their states."""
+    """Passports and their states. `policy` keeps those that a procurement policy allows."""
     wanted = passports.PassportFilter(query.status, query.model_id, query.passport_id, query.issuer)
     with ledger.view(query.as_of) as view:
         if query.policy:

@@ -57,50 +57,75 @@ def here(tmp_path):
 
 
 def test_no_other_page_has_commands():
-    run = "anchoring auditing console erasure hosts operations passports results scoring"
+    run = "auditing console evaluating hosts operations"
     assert sorted(page.stem for page in ROOT.glob("docs/*.md") if blocks(page)) == run.split()
 
 
-def test_the_readmes_commands_run(tmp_path):
+def test_the_readmes_make_lines_run(tmp_path, monkeypatch):
+    """But for the install, which is done, and the demo, which has tests of its own."""
+    need_program("make")
     need_program("curl")
-    _make, tour, append, _sketch = blocks("README.md")
+    for name in "MAKEFLAGS", "MAKELEVEL", "ARGS":
+        monkeypatch.delenv(name, raising=False)
+    make = f"make -s -C {ROOT} -o install BIN={Path(MEDLEDGER).parent}"
+    lines = blocks("README.md")[0].replace("make", make).splitlines()
+    demo, run, test = (line.partition("#")[0] for line in lines)
+    assert shell(f"{demo} --dry-run", tmp_path) == f"{MEDLEDGER} demo\n"
+    monkeypatch.setenv("MEDLEDGER_DATA", str(tmp_path / "data"))
+    with running(f"{run} ARGS='--port {(port := free_port())}'", tmp_path) as out:
+        wait_until(lambda: "Serving" in out.read_text())
+        fetch = f"curl -sf --retry 30 --retry-connrefused --retry-delay 1 127.0.0.1:{port}/docs"
+        assert "openapi.json" in shell(fetch, tmp_path)
+    one = (
+        "-n 0 -p no:cacheprovider tests/docs/test_pages.py::test_the_format_page_names_every_event"
+    )
+    assert "1 passed" in shell(f"{test} ARGS='{one}'", tmp_path)
+
+
+def test_the_readmes_commands_run_and_then_the_boards_and_the_hosts(tmp_path):
+    need_program("curl")
+    _make, tour, append, gate = blocks("README.md")
+    (_erasing, asking), (own_gate, policies) = blocks("docs/console.md"), blocks("docs/hosts.md")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     shown = shell(tour, tmp_path)
     assert "Recorded 5 decisions, 2 evaluations, 1 passport, 1 policy, 2 tasks" in shown
     assert "VERIFIED" in shown
-    for page, word in (
-        ("results", "UNOFFICIAL"),
-        ("passports", "1 confirmed"),
-        ("console", "By subgroup"),
-    ):
-        (commands,) = blocks(f"docs/{page}.md")
-        assert word in shell(commands, tmp_path)
+    shown = shell(asking, tmp_path)
+    assert "UNOFFICIAL" in shown
+    assert "By subgroup" in shown
+    assert (tmp_path / "expiries.ics").read_text().startswith("BEGIN:VCALENDAR")
+    assert shell(policies, tmp_path).count(": valid\n") == 3
     with Server(tmp_path / "my-ledger") as server:
-        script = append.replace("http://127.0.0.1:8000", server.url)
-        assert '"receipt"' in shell(script, tmp_path)
-        (gate,) = blocks("docs/hosts.md")
-        (tmp_path / "host.py").write_text(gate.replace("http://127.0.0.1:8000", server.url))
-        token = "MEDLEDGER_TOKEN=$(medledger token create ward --role host --data my-ledger)"
-        assert shell(f"{token} python host.py", tmp_path).endswith(" log_only\n")
-    counted = shell("medledger decisions --host ward --by signed,replay --data my-ledger", tmp_path)
-    assert re.search(r"True +confirmed +1", counted)
+        append, gate, own_gate = (
+            one.replace("http://127.0.0.1:8000", server.url) for one in (append, gate, own_gate)
+        )
+        (tmp_path / "readme.py").write_text(gate)
+        (tmp_path / "host.py").write_text(own_gate)
+        shown = shell(f"{append}python readme.py\npython host.py", tmp_path)
+    assert re.search(r'"receipt".*allow log_only\ndefer_to_human log_only\n$', shown, re.DOTALL)
+    counting = "medledger decisions --host radiology --by signed,replay --data my-ledger"
+    assert re.search(r"True +confirmed +2", shell(counting, tmp_path))
 
 
-def test_the_scoring_tutorial_runs_from_a_model_to_an_audit(tmp_path):
-    issuing, script, auditing = blocks("docs/scoring.md")
+def test_the_evaluators_commands_run_from_a_model_to_an_audit(tmp_path):
+    issuing, script, auditing, vendors, sealing = blocks("docs/evaluating.md")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     (tmp_path / "infer.py").write_text(script)
-    assert re.search(r"logistic on breast-cancer: index \d\d", shell(issuing, tmp_path))
+    shown = shell(issuing, tmp_path)
+    assert re.search(r"logistic on breast-cancer: index \d\d", shown)
+    assert "1 confirmed" in shown
     shown = shell(auditing, tmp_path)
     assert shown.startswith("allow\n")
     assert "VERIFIED" in shown
     counted = shell("medledger decisions --by replay --data lab", tmp_path)
     assert re.search(r"confirmed +1", counted)
+    assert "115 test cases" in shell(vendors, tmp_path)
+    assert "score_micro 100000000" in shell(sealing, tmp_path)
 
 
 def test_the_auditors_commands_run(here, tmp_path, monkeypatch):
     need_program("openssl")
-    offline, live, disclosing, one_anchor, second = blocks("docs/auditing.md")
+    offline, live, disclosing, second, one_anchor = blocks("docs/auditing.md")
     here.register()
     here.evaluate(a_record("sim-vit", when=Clock().now()))
     monkeypatch.setenv("MEDLEDGER_TOKEN", token := here.token("auditor"))
@@ -121,19 +146,19 @@ def test_the_auditors_commands_run(here, tmp_path, monkeypatch):
 
 def test_an_anchor_is_carried_out_and_back(tmp_path, tsa):
     need_program("curl")
-    carrying, _ = blocks("docs/anchoring.md")
+    carrying, _witness, _saving, _on_postgresql = blocks("docs/operations.md")
     plan = {"authorities": choose(["offline"], [tsa.root])}
     with closing(Ledger.create(tmp_path / "medledger-data", Clock(), **plan)) as ledger:
         shell(carrying, tmp_path, TSA_URL=tsa.url)
         assert len(ledger.events("anchor.recorded")) == 1
 
 
-@pytest.mark.parametrize("page", ["anchoring", "operations"])
-def test_a_witness_is_run_and_added(here, tmp_path, page):
-    witness, adding = (line.partition("#")[0] for line in blocks(f"docs/{page}.md")[1].splitlines())
-    shutil.copy(tmp_path / "log.vkey", tmp_path / "south.vkey")
+def test_a_witness_is_run_and_added(here, tmp_path):
+    witness, adding = (
+        line.partition("#")[0] for line in blocks("docs/operations.md")[1].splitlines()
+    )
     with closing(Ledger.create(tmp_path / "east")) as east:
-        shutil.copy(east.folder.verifier_key, tmp_path / "east.vkey")
+        witness += f"--log {east.folder.verifier_key}"  # as a site that witnesses several
     with running(f"{witness} --port {(port := free_port())}", tmp_path) as out:
         wait_until(lambda: "Witnessing" in out.read_text())
         (key,) = tmp_path.glob("*/witness.vkey")
@@ -147,7 +172,7 @@ def test_a_witness_is_run_and_added(here, tmp_path, page):
 
 
 def test_two_members_erase(here, tmp_path):
-    ((request, approval),) = map(str.splitlines, blocks("docs/erasure.md"))
+    request, approval = blocks("docs/console.md")[0].splitlines()
     here.decide(160)
     shell(request, tmp_path, MEDLEDGER_TOKEN=here.token("board", "chair"))
     (asked,) = here.events("erasure.requested")
@@ -157,7 +182,7 @@ def test_two_members_erase(here, tmp_path):
 
 
 def test_the_runbooks_commands_run(here, tmp_path):
-    on_postgresql, _, saving = blocks("docs/operations.md")
+    saving, on_postgresql = blocks("docs/operations.md")[2:]
     here.decide(3)
     shell(re.sub(r"\[.*\]", "", saving), tmp_path)
     with closing(Ledger.open(tmp_path / "restored")) as restored:

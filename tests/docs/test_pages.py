@@ -18,10 +18,17 @@ def test_the_format_page_names_every_event():
 
 def test_every_link_between_pages_leads_somewhere():
     for page in PAGES:
-        for target, heading in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
-            text = (page.parent / target).read_text(errors="replace")  # or a picture
-            headings = re.findall("^#+ (.*)", text, re.MULTILINE)
-            assert heading in ["", *(found.lower().replace(" ", "-") for found in headings)], page
+        for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            text = (page.parent / (target or page)).read_text(errors="replace")  # or a picture
+            headings = re.findall("^#+ (.*)", text.lower().replace("'", ""), re.MULTILINE)
+            assert heading in ["", *(found.replace(" ", "-") for found in headings)], page
+
+
+def test_the_readme_leads_to_every_page_and_no_file_names_one_that_is_gone():
+    pages = {f"docs/{page.name}" for page in PAGES[1:]}
+    assert set(re.findall(r"docs/[a-z-]+\.md", PAGES[0].read_text())) == pages
+    for path in [*ROOT.glob("[a-z]*/**/*.py"), *ROOT.glob("deploy/*"), ROOT / "CHANGELOG.md"]:
+        assert set(re.findall(r"docs/[a-z-]+\.md", path.read_text())) <= pages, path
 
 
 def test_the_reference_is_current():

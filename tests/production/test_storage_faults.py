@@ -154,7 +154,7 @@ def test_the_retry_of_a_recovery_that_was_stored_drops_the_old_key(lite, faults)
 
 
 class Client:
-    """A host that keeps each request until it is acknowledged, as docs/api.md tells it to."""
+    """A host that keeps each request until it is acknowledged, as the reference tells it to."""
 
     def __init__(self, post):
         self._post, self.waiting, self.receipts = post, {}, {}

@@ -1,4 +1,4 @@
-// Ships two runs of simulated decisions by docs/protocol.md: node ship.mjs URL TOKEN PASSPORT_ID
+// Ships two runs of simulated decisions by docs/format.md: node ship.mjs URL TOKEN PASSPORT_ID
 import { createHash, generateKeyPairSync, randomBytes, sign } from "node:crypto";
 
 const [url, token, passportId] = process.argv.slice(2);
