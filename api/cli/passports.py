@@ -141,6 +141,8 @@ def exposure(
     retraction; and those `by_id_only`, which name only an id that could not be resolved, and may
     have been on it. `withdrawals` splits the second by passport, span and host.
     """
+    if sum(map(bool, [passport, evaluation, issuer_key])) != 1:
+        raise InvalidError("give one of --passport, --evaluation and --issuer-key")
     with connect(data, url) as client:
         passport = passport and passport_digest(client, passport)
         evaluation = evaluation and result_digest(client, evaluation)

@@ -50,6 +50,10 @@ def decisions(
     policy_version, policy_sha256, passport_id, passport_sha256, finding and unresolved. One
     decision can count under several of the last two.
     """
+    from medledger.schemas.decision import ACTIONS
+
+    if action and action not in ACTIONS:
+        raise InvalidError(f"must be one of {', '.join(ACTIONS)}", field="--action")
     wanted = {
         "host": host,
         "passport": passport,

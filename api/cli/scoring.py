@@ -199,6 +199,8 @@ def cases(
     (about,) = _tasks([task], data, url, False)
     if labels:
         found = predictions.read_truth(labels, about).cases
+    elif "data" not in about:
+        raise InvalidError("names no data: give a task file that does, or --labels", field=task)
     else:
         dataset = datasets.load(about)
         require_test_set(about, dataset.test.cases.digest())

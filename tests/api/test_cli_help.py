@@ -7,6 +7,7 @@ from medledger.api.meanings import FINDINGS
 from medledger.schemas.catalogue import SCHEMAS
 from tests.support import reference
 from tests.support.needs import ROOT
+from tests.support.scoring import task_file
 
 
 def test_every_option_and_argument_has_help():
@@ -47,6 +48,12 @@ def test_every_findings_code_is_explained(cli):
     assert raised - explained == set()
     assert [code for code in explained if f'"{code}"' not in source] == []
     assert re.search("host_forked +A host signed two", cli("findings", "--codes").out)
+
+
+def test_a_refusal_speaks_of_the_commands_own_options(cli):
+    assert "--action: must be one of allow, " in cli("decisions", "--action", "defer", status=1).err
+    assert "--issuer-key" in cli("exposure", status=1).err
+    assert "or --labels" in cli("task", "cases", task_file("t"), status=1).err
 
 
 def test_a_port_in_use_is_named_with_the_way_out(cli):
