@@ -7,33 +7,55 @@ from sqlalchemy import Connection, exc, insert, text, update
 
 from medledger.anchors.attempts import ATTEMPTS
 from medledger.ledger import disk, rows, tables
-from medledger.ledger.database import MOVED, Database
+from medledger.ledger.database import MOVED, Database, objection_to
 from medledger.ledger.store import Store
 from medledger.projections.reprojection import project_all
 from medledger.schemas.canonical import Document
-from medledger.schemas.refusals import ConflictError, DamagedError, InvalidError
+from medledger.schemas.refusals import ConflictError, DamagedError, InvalidError, UnavailableError
 from medledger.service import replicas
 from medledger.service.core import Service
-from medledger.service.migrating import prepare_empty
+from medledger.service.folder import Folder
+from medledger.service.migrating import held_checkpoint, prepare_empty
 from medledger.service.scrub import rehash
-from medledger.service.settings import parse_settings, with_database
+from medledger.service.settings import load_settings, parse_settings, with_database
 from medledger.service.tables import webhooks
 
 
-def move(service: Service, to: str, owner: str | None) -> Document:
-    """The old database stays locked until the settings name the new one, and then takes no more."""
-    folder = service.folder
+def move(folder: Folder, to: str, owner: str | None) -> Document:
+    """The old database is closed before the settings name the new one, so both never take entries.
+
+    A crash between the two leaves a ledger that does not open until this is run again.
+    """
     if "MEDLEDGER_DATABASE" in os.environ:
         raise ConflictError("MEDLEDGER_DATABASE is set, and would override the new setting")
-    with closing(Database(to)) as target:
-        if target.url == service.database.url:  # an earlier run got this far
+    with (
+        closing(Database(load_settings(folder).database_url(folder))) as source,
+        closing(Database(to)) as target,
+    ):
+        if target.url == source.url:  # an earlier run got this far
             return _rehashed(target) | {"from": None, "to": str(target)}
-        if target.is_sqlite or not service.database.is_sqlite:
+        if target.is_sqlite or not source.is_sqlite:
             raise InvalidError("this moves from SQLite to PostgreSQL. Use `backup` and `restore`")
-        replicas.require_stopped(service)
-        service.check_signing()
         settings = with_database(folder.settings.read_bytes(), to)
         parse_settings(settings, str(folder.settings))
+        if source.revision() != MOVED:
+            copied = _copy_and_close(folder, target, owner)
+        elif held_checkpoint(target) == held_checkpoint(source):
+            copied = _rehashed(target)
+        else:
+            raise ConflictError(f"{objection_to(MOVED)}, and {target} does not hold that copy")
+        try:
+            disk.save(folder.settings, settings)
+        except OSError as error:
+            advice = "The ledger has moved, and opens once this command has been run again"
+            raise UnavailableError(f"{folder.settings}: {error.strerror}. {advice}") from None
+        return copied | {"from": source.url.database, "to": str(target)}
+
+
+def _copy_and_close(folder: Folder, target: Database, owner: str | None) -> Document:
+    with closing(Service.open(folder)) as service:
+        replicas.require_stopped(service)
+        service.check_signing()
         with service.database.write() as connection:
             store = Store(connection)
             service.keys.signer_of(store.checkpoint)
@@ -44,9 +66,8 @@ def move(service: Service, to: str, owner: str | None) -> Document:
                 advice = "If a move that was cut off left it, drop that database and make it anew"
                 raise ConflictError(f"{conflict}. {advice}") from None
             copied = prove_copy(target, store.checkpoint)
-            disk.save(folder.settings, settings)
             connection.execute(text("UPDATE alembic_version SET version_num = :to"), {"to": MOVED})
-        return copied | {"from": service.database.url.database, "to": str(target)}
+    return copied
 
 
 def copy_rows(store: Store, target: Database) -> None:

@@ -69,15 +69,21 @@ def prepare_empty(database: Database, owner: str | None, arriving: str = "") -> 
     """Tables for a new ledger. False if an earlier attempt left the one with this checkpoint."""
     if database.is_sqlite:
         Path(str(database.url.database)).touch(mode=0o600)  # its WAL takes the same mode
-    held: str | None = ""
     with closing(Database(owner or database.url)) as looking:
-        if looking.revision():
-            with looking.read() as connection:
-                held = connection.scalar(select(head.c.checkpoint).order_by(head.c.base.desc()))
+        held = held_checkpoint(looking)
     if held not in ("", arriving):
         raise ConflictError(f"{database} holds a ledger already")
     _migrate(database, owner)
     return not held
+
+
+def held_checkpoint(database: Database) -> str | None:
+    """Whatever its revision. Empty before entry 0, and None if the head's row is missing."""
+    if not database.revision():
+        return ""
+    with database.read() as connection:
+        held: str | None = connection.scalar(select(head.c.checkpoint).order_by(head.c.base.desc()))
+    return held
 
 
 def power_over_history(connection: Connection) -> str | None:

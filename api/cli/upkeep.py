@@ -67,10 +67,8 @@ def migrate_store(
     then takes no entry: delete it.
     """
     from medledger.service.copying import move
-    from medledger.service.core import Service
 
-    with closing(Service.open(Folder(data))) as service:
-        emit(move(service, to, owner), as_json, _show_moved)
+    emit(move(Folder(data), to, owner), as_json, _show_moved)
 
 
 def doctor(data: Data = HERE, url: Url = None, as_json: Json = False) -> None:

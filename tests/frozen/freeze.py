@@ -68,7 +68,7 @@ def freeze(out, scratch):
         shutil.make_archive(out / "backup", "xztar", scratch / "backup")
         shutil.make_archive(out / "sqlite", "xztar", scratch / "data")
         with Cluster() as cluster:
-            copying.move(ledger.service, cluster.url(), None)
+            copying.move(ledger.folder, cluster.url(), None)
             dump = subprocess.check_output([program("pg_dump"), "--no-owner", cluster.url()])
         # An older psql does not know these lines.
         dump = re.sub(rb"(?m)^\\(un)?restrict .*\n", b"", dump)

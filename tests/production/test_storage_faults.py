@@ -12,6 +12,7 @@ import httpx
 import pytest
 
 from medledger.ledger.clock import Clock
+from medledger.ledger.database import MOVED
 from medledger.ledger.keys import KeyFile
 from medledger.ledger.proofs.receipt import check_receipt
 from medledger.schemas.refusals import ConflictError, HaltedError, UnavailableError
@@ -87,16 +88,24 @@ def test_a_backup_or_a_restore_that_fails_at_any_write_can_be_run_again(lite, fa
         assert restoring()["checkpoint"] == lite.checkpoint
 
 
-def test_a_move_that_fails_at_any_write_can_be_run_again(tmp_path, with_roles, faults):
+def test_a_move_that_fails_at_any_write_can_be_run_again(tmp_path, with_roles, cluster, faults):
     url, owner = (as_role(role, with_roles.port) for role in ("medledger", "medledger_owner"))
     for number, _ in enumerate(faults.each()):
         with_roles.execute("DROP OWNED BY medledger_owner", "medledger")
         with closing(Ledger.create(tmp_path / str(number))) as ledger:
             receipt = ledger.decide()["receipt"]
             with suppress(UnavailableError, OSError), faults.watching():
-                copying.move(ledger.service, url, owner)
-            ledger.restart()
-            copying.move(ledger.service, url, owner)
+                copying.move(ledger.folder, url, owner)
+            is_closed = ledger.service.database.revision() == MOVED
+            assert is_closed or url not in ledger.folder.settings.read_text()
+            if not is_closed:
+                ledger.restart()
+            elif url not in ledger.folder.settings.read_text():
+                with pytest.raises(ConflictError, match="does not hold that copy"):
+                    copying.move(ledger.folder, cluster.new_database(), None)
+            copying.move(ledger.folder, url, owner)
+            with pytest.raises(UnavailableError, match="was moved"):
+                ledger.decide()
             ledger.restart()
             assert not ledger.service.database.is_sqlite
             assert ledger.receipt(check_receipt(receipt, ledger.service.key)[0].seq) == receipt
