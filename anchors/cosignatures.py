@@ -1,7 +1,7 @@
 """Asking a witness, and the newest cosignature of each. The log does not hold them."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, delete, insert, select
@@ -24,7 +24,13 @@ class RemoteWitness:
     key: VerifierKey
     deadline: float
 
-    def cosign(self, note: str, old_size: int, prove: Callable[[int], list[bytes]]) -> str:
+    def cosign(
+        self,
+        note: str,
+        old_size: int,
+        prove: Callable[[int], list[bytes]],
+        rotations: Sequence[str],
+    ) -> str:
         """The note with this witness's line added. `old_size` is a guess at what it has seen."""
         size = Checkpoint.unverified(note).size
         for _ in range(3):
@@ -33,7 +39,7 @@ class RemoteWitness:
                     f"it has seen {old_size:,} entries, and this is of {size:,}"
                 )
             proof = "".join(f"{encode_b64(one)}\n" for one in (prove(old_size) if old_size else ()))
-            reply = self._ask("add-checkpoint", f"old {old_size}\n{proof}\n{note}".encode())
+            reply = self._offer(f"old {old_size}\n{proof}\n{note}", rotations)
             if reply.status == 200:
                 return self._with_its_line(note, reply.body.decode(errors="replace"))
             is_size = reply.media_type == SIZE_TYPE and reply.body.strip()[:19].isdigit()
@@ -46,6 +52,15 @@ class RemoteWitness:
     def latest(self, origin: str) -> str | None:
         reply = self._ask(f"{origin_hash(origin)}/checkpoint", None)
         return reply.body.decode(errors="replace") if reply.status == 200 else None
+
+    def _offer(self, request: str, rotations: Sequence[str]) -> Reply:
+        """A witness that does not know the key is shown the handovers, if it takes those."""
+        reply, has_followed = self._ask("add-checkpoint", request.encode()), False
+        for handover in rotations if reply.status == 403 else ():
+            if (status := self._ask("add-checkpoint", handover.encode()).status) not in (200, 403):
+                break
+            has_followed |= status == 200
+        return self._ask("add-checkpoint", request.encode()) if has_followed else reply
 
     def _ask(self, path: str, body: bytes | None) -> Reply:
         return exchange(f"{self.url.rstrip('/')}/{path}", self.deadline, body, "text/plain")

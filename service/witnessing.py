@@ -29,13 +29,9 @@ def gather(service: Service, checkpoint: str | None = None, *, again: bool = Fal
     if not service.witnesses:
         return {"witnesses": []}
     with service.read() as store:
-        checkpoint = checkpoint or store.checkpoint
+        ask = partial(_ask, service, checkpoint or store.checkpoint, store.rotations, again)
     with ThreadPoolExecutor() as pool:
-        return {
-            "witnesses": list(
-                pool.map(partial(_ask, service, checkpoint, again), service.witnesses)
-            )
-        }
+        return {"witnesses": list(pool.map(ask, service.witnesses))}
 
 
 def heed(service: Service, body: Any) -> Document:
@@ -64,7 +60,9 @@ def _first_size_of(keyring: Keyring, key: VerifierKey) -> int:
     return came[0].position + 2 if came else 0
 
 
-def _ask(service: Service, checkpoint: str, again: bool, witness: RemoteWitness) -> Document:
+def _ask(
+    service: Service, checkpoint: str, rotations: list[str], again: bool, witness: RemoteWitness
+) -> Document:
     head, error = Checkpoint.unverified(checkpoint), None
     with service.database.read() as connection:
         note, earlier_error = cosignatures.last_word(connection, witness.key)
@@ -78,7 +76,7 @@ def _ask(service: Service, checkpoint: str, again: bool, witness: RemoteWitness)
 
     try:
         old_size = min(seen.size, head.size) if seen and seen.origin == head.origin else 0
-        note = witness.cosign(checkpoint, old_size, prove)
+        note = witness.cosign(checkpoint, old_size, prove, rotations)
     except ExchangeError as failure:
         error = printable(str(failure))
         with suppress(ExchangeError, InvalidError, HaltedError):

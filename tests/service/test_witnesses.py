@@ -10,9 +10,10 @@ from nacl.signing import VerifyKey
 from medledger.anchors.witness import Witness
 from medledger.ledger.clock import Clock
 from medledger.ledger.proofs import decode_b64
+from medledger.ledger.proofs.keyring import hand_over
 from medledger.ledger.proofs.note import COSIGNER, Checkpoint, Signer, VerifierKey, text_of
 from medledger.schemas.refusals import HaltedError
-from medledger.service import reading
+from medledger.service import handover, reading
 from medledger.service.authorities import add_witness
 from medledger.service.exporting import begin_export
 from medledger.service.health import health
@@ -130,6 +131,38 @@ def test_a_witness_halts_a_ledger_whose_whole_folder_was_restored(lite):
         assert "it has seen" in gather(lite.service, again=True)["witnesses"][0]["error"]
     with pytest.raises(HaltedError):
         lite.decide()
+
+
+def test_a_witness_follows_the_rotations_that_it_missed(lite):
+    with witnessing(lite, "hospital") as key:
+        gather(lite.service)
+        for _ in range(2):
+            handover.rotate(lite.service, ADMIN)
+        lite.decide()
+        bundle = exported(lite)
+    assert lite.audit(bundle, witnesses=[key])["verdict"] == "verified"
+
+
+def test_a_witness_takes_nothing_more_from_a_retired_key_and_follows_no_recovery(tmp_path):
+    first, second, third = (Signer("log", bytes([n]) * 32) for n in range(3))
+    recovered = Signer("log/recovered", bytes([9]) * 32)
+
+    def status(request):  # of a witness that has just started
+        witness = Witness(tmp_path, "w", [first.verifier], Clock())
+        return witness.add_checkpoint(request.encode()).status
+
+    def handed(old, new):
+        return status(hand_over(old, new, 5, "0" * 64))
+
+    def signed(signer):
+        return status(
+            "old 0\n\n" + Checkpoint(signer.verifier.name, 9, bytes(32)).signed_by(signer)
+        )
+
+    assert (signed(second), handed(third, second), handed(first, second)) == (403, 403, 200)
+    assert (handed(first, third), handed(second, first), signed(first)) == (403, 400, 403)
+    assert (handed(second, recovered), signed(recovered)) == (403, 404)
+    assert signed(second) == 200
 
 
 def test_a_server_gathers_cosignatures_in_the_background(tmp_path):
