@@ -10,7 +10,6 @@ import socket
 import sys
 from contextlib import closing, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
 
 import orjson
@@ -18,6 +17,7 @@ from typer import Option
 
 from medledger.api.cli.options import HERE, Data, Port
 from medledger.api.cli.setup import create_ledger
+from medledger.api.http.counters import counters_folder
 from medledger.schemas.addresses import is_loopback
 from medledger.schemas.refusals import ConflictError, InvalidError
 from medledger.service.folder import Folder
@@ -69,7 +69,7 @@ def serve(
         soft, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         wanted = _MOST_FILES if most == resource.RLIM_INFINITY else min(most, _MOST_FILES)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), most))
-    with TemporaryDirectory(prefix="medledger-metrics-") as counters:
+    with counters_folder() as counters:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = counters
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # uvicorn raises it again when done
         uvicorn.run(

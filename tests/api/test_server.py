@@ -1,8 +1,10 @@
 """Real server processes, on the real clock."""
 
+import tempfile
 from contextlib import ExitStack, closing
 from random import Random
 
+from medledger.api.http.counters import counters_folder
 from medledger.ledger.clock import Clock
 from medledger.ledger.proofs.receipt import check_receipt
 from medledger.service.authorities import choose
@@ -68,3 +70,18 @@ def test_serve_makes_a_ledger_in_an_empty_folder_and_says_how_to_add_an_authorit
         health = client.get("/healthz").json()
     assert (health["status"], health["authorities"][0]["self_issued"]) == ("ok", True)
     assert "medledger authority add digicert" in server.log.read_text()
+
+
+def test_a_server_removes_the_metrics_of_a_killed_one_and_spares_those_in_use(
+    tmp_path, monkeypatch
+):
+    (temporary := tmp_path / "tmp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    with Server(tmp_path / "data", TMPDIR=str(temporary)) as server:
+        (its_own,) = temporary.iterdir()
+        with counters_folder():
+            assert its_own.exists()
+        server.kill()
+    assert list(temporary.iterdir()) == [its_own]
+    with counters_folder() as new:
+        assert list(map(str, temporary.iterdir())) == [new]
