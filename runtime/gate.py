@@ -16,7 +16,7 @@ from medledger.runtime.courier import Courier
 from medledger.runtime.journal import Journal
 from medledger.runtime.keys import host_key
 from medledger.runtime.link import Ledger
-from medledger.runtime.shipper import Shipper
+from medledger.runtime.shipper import Shipper, pledge
 from medledger.runtime.status import Standing
 from medledger.schemas.canonical import Document, canonical_json, parse_json
 from medledger.schemas.decision import INFERENCE_ENVELOPE
@@ -74,6 +74,8 @@ class Gate:
         self._log_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._key_file = Path(key_file or self._log_dir / "host.key").absolute()
         host_key(self._key_file)
+        if ledger:
+            pledge(self._log_dir)
         keys = [issuer_keys] if isinstance(issuer_keys, str) else issuer_keys
         self._standing = Standing(self._passport, keys, self._log_dir, self._max_age)
         text = canonical_json(policy)

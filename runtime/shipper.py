@@ -27,6 +27,7 @@ RUN_LINES = 1000
 
 _RUN_BYTES = 4 * 1024 * 1024
 _STATE = "shipped.state"
+_PLEDGE = "ships.state"
 
 
 class ForkedError(Exception):
@@ -56,9 +57,14 @@ def shipped_heads(log_dir: Path) -> list[Document]:
     ]
 
 
+def pledge(log_dir: Path) -> None:
+    """Note that a gate ships this folder, so that no one imports it while the ledger is down."""
+    (log_dir / _PLEDGE).touch(mode=0o600)
+
+
 def is_shipped(folder: Path) -> bool:
-    """Whether any of a chain has reached a ledger."""
-    return (folder / _STATE).exists()
+    """Whether any of a chain has reached a ledger, or a gate means it to."""
+    return (folder / _STATE).exists() or (folder.resolve().parent / _PLEDGE).exists()
 
 
 class Shipper:

@@ -238,3 +238,12 @@ def test_an_imported_log_brings_its_envelopes_and_a_shipped_one_is_refused(lite,
     cli("import", "alone", *local)
     replays = [event.payload["replay"]["outcome"] for event in lite.events("decision.recorded")]
     assert replays == ["confirmed"] * 2
+
+
+def test_a_log_that_its_gate_has_yet_to_ship_is_not_imported(lite, cli):
+    lite.clock.sleep(Clock().now() - lite.clock.now())
+    with lite.gate() as gate:
+        gate.decide(SURE)
+        refused = cli("import", "host", "--data", lite.folder.path, status=1)
+    assert "its gate ships this log" in refused.err
+    assert len(lite.events("decision.recorded")) == 1
