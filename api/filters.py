@@ -7,7 +7,7 @@ from medledger.projections.kinds import DecisionFilter
 from medledger.schemas.decision import ACTIONS, REPLAY_OUTCOMES
 from medledger.service import reading
 from medledger.service.callers import Caller
-from medledger.standards.instants import require_instant
+from medledger.standards.periods import period_in
 
 
 class DecisionQuery(BaseModel):
@@ -37,6 +37,4 @@ class DecisionQuery(BaseModel):
 
     def wanted(self, caller: Caller) -> DecisionFilter:
         named = self.model_dump(include=set(DecisionFilter.__annotations__), exclude_none=True)
-        for name in named.keys() & {"since", "until"}:
-            named[name] = require_instant(named[name], name)
-        return reading.visible_to(caller, DecisionFilter(**named))
+        return reading.visible_to(caller, DecisionFilter(**named | period_in(named)))

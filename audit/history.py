@@ -182,11 +182,8 @@ class _Judge:
         _, current = hosts.current_key(self._connection, said["host"])
         if event.type == "host.rotated":
             name = access.actor_names(self._connection).get(said["host"], "")
-            text, old = (
-                endorsement_text(name, said["public_key_b64"]),
-                base64.b64decode(current or ""),
-            )
-            is_endorsed = is_signed_by(text, said["endorsement"], old)
+            text = endorsement_text(name, said["public_key_b64"])
+            is_endorsed = is_signed_by(text, said["endorsement"], base64.b64decode(current or ""))
             return None if is_endorsed else "the host's old key did not endorse this one"
         is_own_first = current is None and said["host"] == event.actor
         if not is_own_first and (self._role(event) != "admin" or "reason" not in said):

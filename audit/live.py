@@ -12,7 +12,7 @@ from medledger.ledger.proofs import ProofError
 from medledger.ledger.proofs.note import Checkpoint
 from medledger.schemas.canonical import Document, parse_json
 from medledger.schemas.refusals import RefusalError
-from medledger.schemas.shapes import INTEGER, TEXT, list_of, or_null
+from medledger.schemas.shapes import INTEGER, TEXT, list_of, open_object, or_null
 from medledger.schemas.validation import Schema
 
 # Given a path with its query, yields the answer's body piece by piece.
@@ -29,20 +29,11 @@ SHOWN = (
 )
 
 _MOST_PAGES = 1000
-_AS_OF = {
-    "type": "object",
-    "required": ["seq", "time"],
-    "properties": {"seq": INTEGER, "time": TEXT},
-}
-_ANSWER = Schema(
-    "Answer",
-    {"type": "object", "required": ["as_of"]}
-    | {"properties": {"as_of": _AS_OF, "next_cursor": or_null(INTEGER | {"maximum": 2**53})}},
-)
+_AS_OF = open_object({"seq": INTEGER, "time": TEXT})
+_CURSOR = or_null(INTEGER | {"maximum": 2**53})
+_ANSWER = Schema("Answer", open_object({"as_of": _AS_OF}, {"next_cursor": _CURSOR}))
 _WITNESSED = Schema(
-    "Witnessed checkpoints",
-    {"type": "object", "required": ["checkpoints"]}
-    | {"properties": {"checkpoints": list_of(TEXT) | {"maxItems": 100}}},
+    "Witnessed checkpoints", open_object({"checkpoints": list_of(TEXT) | {"maxItems": 100}})
 )
 
 

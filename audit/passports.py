@@ -18,9 +18,8 @@ class PassportReport:
         self._problems: list[tuple[Verdict, str]] = []
 
     def fail(self, detail: str) -> None:
-        self._problems += [(Verdict.FAILED, detail)] * (
-            (Verdict.FAILED, detail) not in self._problems
-        )
+        if (Verdict.FAILED, detail) not in self._problems:
+            self._problems.append((Verdict.FAILED, detail))
 
     def doubt(self, detail: str) -> None:
         self._problems.append((Verdict.COULD_NOT_ESTABLISH, detail))
@@ -45,8 +44,6 @@ class PassportReport:
             self.facts |= {
                 "sha256": rules.passport_sha256(passport),
                 "passport_id": rules.passport_id(passport),
-            }
-            self.facts |= {
                 "issuer": passport["issuer"]["name"],
                 "expiry_utc": passport["expiry_utc"],
             }

@@ -96,10 +96,8 @@ def _verify_live(live: Live, job: _Job, file_cap: int) -> Report:
 
 def _verify_ledger(bundle: Bundle, mirror: Mirror | None, job: _Job) -> Report:
     """A failure is always named by a whole audit."""
-    state, terms = (
-        State(job.state, job.folder / "audit.db"),
-        terms_of(job.trust, bundle.has_attachments),
-    )
+    state = State(job.state, job.folder / "audit.db")
+    terms = terms_of(job.trust, bundle.has_attachments)
     if state.audited.terms == terms:
         audit = _Audit(bundle, mirror, job, state, state.audited)
         if audit.run() and audit.report.verdict() is not Verdict.FAILED:

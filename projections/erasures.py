@@ -7,7 +7,7 @@ from sqlalchemy import Connection, insert, select
 from medledger.ledger.events import Event
 from medledger.ledger.proofs.entry import ERASED, payload_of
 from medledger.ledger.store import FAR
-from medledger.projections.facts import Fact, facts
+from medledger.projections.facts import Fact, facts, page_of_facts
 from medledger.projections.retries import retry_key
 from medledger.projections.tables import erasures, passports
 from medledger.projections.view import Page, View
@@ -84,10 +84,7 @@ def list_erasures(view: View, page: Page) -> Document:
         approval = approvals.get(request.seq)
         return request.describe() | {"approval": approval and approval.describe()}
 
-    found = [
-        f for f in facts(view.connection, view.size, "erasure.requested") if f.seq > page.cursor
-    ]
-    return view.page_of("erasures", found, page, describe) | {
+    return page_of_facts(view, page, "erasures", "erasure.requested", describe) | {
         "holds": [hold.describe() for hold in holds(view.connection, view.size)],
         "retention_days": retention_days(view.connection, view.size),
     }

@@ -1,5 +1,6 @@
 """Rare events that are read whole, by the name of what they are about."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from sqlalchemy import Connection, insert, select
@@ -7,6 +8,7 @@ from sqlalchemy import Connection, insert, select
 from medledger.ledger.events import Event
 from medledger.projections import tables
 from medledger.projections.tables import actors, events
+from medledger.projections.view import Page, View
 from medledger.schemas.canonical import Document
 from medledger.schemas.tool_events import FROM_FILES
 from medledger.standards.instants import Instant, format_instant
@@ -75,3 +77,16 @@ def latest(connection: Connection, size: int, event_type: str, about: str) -> Fa
 def latest_each(connection: Connection, size: int, event_type: str) -> dict[str, Fact]:
     """In the order in which they were first named."""
     return {fact.about: fact for fact in facts(connection, size, event_type)}
+
+
+def page_of_facts(
+    view: View,
+    page: Page,
+    name: str,
+    event_type: str,
+    describe: Callable[[Fact], Document] = Fact.describe,
+) -> Document:
+    found = [
+        fact for fact in facts(view.connection, view.size, event_type) if fact.seq > page.cursor
+    ]
+    return view.page_of(name, found, page, describe)

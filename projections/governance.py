@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from sqlalchemy import Connection
 
-from medledger.projections.facts import Fact, facts, latest_each
+from medledger.projections.facts import Fact, facts, latest_each, page_of_facts
 from medledger.projections.view import Page, View
 from medledger.schemas.canonical import Document
 from medledger.standards.instants import format_instant
@@ -81,10 +81,7 @@ def interest_labels(view: View) -> Callable[[str], Document]:
 
 
 def list_interests(view: View, page: Page) -> Document:
-    found = [
-        f for f in facts(view.connection, view.size, "interest.declared") if f.seq > page.cursor
-    ]
-    return view.page_of("interests", found, page, Fact.describe)
+    return page_of_facts(view, page, "interests", "interest.declared")
 
 
 def tasks(view: View) -> dict[str, Document]:

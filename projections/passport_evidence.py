@@ -115,10 +115,8 @@ def _evaluation(
     sources: set[str],
 ) -> tuple[Document, list[str], bool]:
     """Its result is the one that the passport cites by digest, or else the model's of that time."""
-    on_task, when = (
-        [one for one in held if one.task == item["task"]],
-        parse_instant(item["timestamp"]),
-    )
+    on_task = [one for one in held if one.task == item["task"]]
+    when = parse_instant(item["timestamp"])
     cited = [one for one in on_task if one.sha256 in sources]
     candidates = cited or [one for one in on_task if parse_instant(one.labels["timestamp"]) == when]
     tried = [

@@ -3,7 +3,7 @@
 from sqlalchemy import Connection
 
 from medledger.projections import passports
-from medledger.projections.facts import Fact, facts, latest, latest_each
+from medledger.projections.facts import Fact, facts, latest, latest_each, page_of_facts
 from medledger.projections.passports import Standing
 from medledger.projections.view import Page, View
 from medledger.schemas.canonical import Document
@@ -133,10 +133,7 @@ def compare(view: View, left_sha256: str, right_sha256: str) -> Document:
 
 
 def list_qualifiers(view: View, page: Page) -> Document:
-    found = [
-        f for f in facts(view.connection, view.size, "qualifier.registered") if f.seq > page.cursor
-    ]
-    return view.page_of("keys", found, page, Fact.describe)
+    return page_of_facts(view, page, "keys", "qualifier.registered")
 
 
 def _fact(connection: Connection, size: int, sha256: str) -> Fact:

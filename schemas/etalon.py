@@ -18,6 +18,7 @@ from medledger.schemas.shapes import (
     one_of,
     open_object,
     or_null,
+    some_of,
 )
 from medledger.schemas.validation import Schema
 
@@ -29,10 +30,6 @@ HASHED = (
 STATUS = one_of("QUALIFIED", "NOT_QUALIFIED", "INDETERMINATE")
 # By what each adds to the exit status of a check.
 SEVERITIES = ("no_material_impact", "review_required", "always_requalify")
-
-
-def _some(item: Document) -> Document:
-    return list_of(item) | {"maxItems": 500}
 
 
 _DIGEST: Document = {"type": "string", "pattern": "^sha256:[0-9a-f]{64}$"}
@@ -63,9 +60,9 @@ DECISION = Schema(
     open_object(
         {
             "status": STATUS,
-            "requirements": _some(open_object({**_BOUND, "mandatory": FLAG})),
+            "requirements": some_of(open_object({**_BOUND, "mandatory": FLAG})),
             "critical_failures": _CRITICAL,
-            "indeterminate_conditions": _some(open_object({"condition": NAME})),
+            "indeterminate_conditions": some_of(open_object({"condition": NAME})),
         },
         {
             "evaluator_errors": list_of({"type": ["object", "string"]}),
@@ -80,7 +77,7 @@ DECISION = Schema(
 METRICS = Schema(
     "metrics.json",
     open_object(
-        {"qualification": _some(open_object({"id": NAME}))},
+        {"qualification": some_of(open_object({"id": NAME}))},
         {
             "variance_subset": open_object({"case_ids": list_of(TEXT)}),
             "judge": or_null(
@@ -97,14 +94,14 @@ PACK = Schema(
     "pack_summary.json",
     open_object(
         {
-            "metric_definitions": _some(
+            "metric_definitions": some_of(
                 open_object(
                     {"id": NAME, "test": TEXT, "minimum_sample_size": NATURAL}
                     | {"aggregation": one_of("pass_rate", "failure_rate")}
                     | {"population": one_of("all", "applicable")}
                 )
             ),
-            "thresholds": _some(open_object(_BOUND)),
+            "thresholds": some_of(open_object(_BOUND)),
             "coverage": open_object(
                 {"dimensions": map_of(list_of(TEXT)), "minimum_realised": FRACTION}
             ),
@@ -119,7 +116,7 @@ COVERAGE = Schema(
 )
 TRIGGERS = Schema(
     "triggers.json",
-    open_object({"declared": closed_object({}, dict.fromkeys(SEVERITIES, _some(NAME)))}),
+    open_object({"declared": closed_object({}, dict.fromkeys(SEVERITIES, some_of(NAME)))}),
 )
 FINGERPRINT = Schema("fingerprint.json", OBJECT)
 RESULT = Schema(

@@ -46,6 +46,11 @@ def list_of(item: Document, *, at_least: int = 0) -> Document:
     return {"type": "array", "items": item} | ({"minItems": at_least} if at_least else {})
 
 
+def some_of(item: Document, at_least: int = 0) -> Document:
+    """A list in another tool's file, which a payload may repeat."""
+    return list_of(item, at_least=at_least) | {"maxItems": 500}
+
+
 def map_of(value: Document) -> Document:
     return {"type": "object", "additionalProperties": value}
 

@@ -18,6 +18,7 @@ from medledger.schemas.shapes import (
     one_of,
     open_object,
     or_null,
+    some_of,
 )
 from medledger.schemas.validation import Schema
 
@@ -34,10 +35,6 @@ _BACKEND = one_of("real", "synthetic-stub", "unknown")
 _TASK = {"task_id": NAME, "task_version": NAME}
 
 
-def _some(item: Document, at_least: int = 0) -> Document:
-    return list_of(item, at_least=at_least) | {"maxItems": 500}
-
-
 _GATE = open_object(
     {"id": NAME, "status": one_of(*GATE_STATUSES, "not-assessable")},
     {"evidence": list_of(open_object({}, {"digest": TEXT}))},
@@ -49,7 +46,7 @@ _METRIC = open_object(
 )
 _VECTOR = open_object(
     {**_TASK, "agent_identity": NAME, "seed": INTEGER}
-    | {"gates": _some(_GATE), "metrics": _some(_METRIC, 1)}
+    | {"gates": some_of(_GATE), "metrics": some_of(_METRIC, 1)}
 )
 ENGINE = open_object(
     {"engine": _SHORT, "backend": _BACKEND},
@@ -78,7 +75,7 @@ BUNDLE = Schema(
     "SurgEval bundle.json",
     open_object(dict.fromkeys(["task", "agent"], open_object({"digest": TEXT}))),
 )
-_DECLARED = _some(open_object({"id": NAME}, {"unit": _SHORT, "categories": list_of(TEXT)}))
+_DECLARED = some_of(open_object({"id": NAME}, {"unit": _SHORT, "categories": list_of(TEXT)}))
 TASK = Schema(
     "SurgEval task.toml",
     open_object(
@@ -102,7 +99,7 @@ _CHECK = open_object(
 CONFORMANCE = Schema(
     "SurgEval conformance report",
     open_object(
-        {**_TASK, "task_digest": SHA256, "tier": one_of(0, 1), "checks": _some(_CHECK)}
+        {**_TASK, "task_digest": SHA256, "tier": one_of(0, 1), "checks": some_of(_CHECK)}
         | {"determinism_class": NAME, "tolerance": NUMBER | {"minimum": 0}}
         | {"adapter_pinned": FLAG, "stepped_world": FLAG, "interaction_mode": _MODE},
         {"backend": _BACKEND, "metrics_only": FLAG, "adapter_identity": TEXT}
@@ -126,7 +123,7 @@ EQUIVALENCE = Schema(
             "task_equivalence": closed_object(
                 dict.fromkeys(["objective", "initial_state_distribution", "termination"], _MATCHED)
             ),
-            "gate_equivalence": _some(
+            "gate_equivalence": some_of(
                 closed_object(
                     {"gate_id": NAME, **_QUANTITY, "physical_event": FILLED}
                     | {"calibration": list_of(_CALIBRATION)}
@@ -150,7 +147,7 @@ WORLD = {"world_id": _SLUG, "task_id": NAME, "task_family": _SLUG, "world_pin": 
 SHELF = Schema(
     "SurgEval shelf",
     open_object(
-        {"id": _SLUG, "worlds": _some(open_object(WORLD), 1)},
-        {"benches": _some(open_object({"task_id": NAME})), "require_bench": FLAG},
+        {"id": _SLUG, "worlds": some_of(open_object(WORLD), 1)},
+        {"benches": some_of(open_object({"task_id": NAME})), "require_bench": FLAG},
     ),
 )

@@ -21,10 +21,11 @@ from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError, RefusalError, UnavailableError
 from medledger.schemas.text import printable
 from medledger.service.callers import Caller
+from medledger.service.charter import promised_delay
 from medledger.service.clock import confirm
 from medledger.service.core import Service
 from medledger.service.writer import Recorded, Work, Writer
-from medledger.standards.instants import SECOND, Instant, format_instant, format_span
+from medledger.standards.instants import Instant, format_instant, format_span
 
 
 class When(Enum):
@@ -103,8 +104,7 @@ def take_reply(service: Service, body: Any) -> Work:
 def schedule_of(service: Service, store: Store) -> Schedule:
     """No setting can stretch the interval past what entry 0 promised."""
     stated = service.settings.anchoring
-    promised = store.payload(0)["anchoring"]["max_delay_seconds"] * SECOND
-    return Schedule(min(stated.interval, promised // 2), stated.urgent, stated.idle)
+    return Schedule(min(stated.interval, promised_delay(store) // 2), stated.urgent, stated.idle)
 
 
 def _claim(service: Service, authority: Authority, when: When) -> tuple[Question, Attempt] | str:

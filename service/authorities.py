@@ -1,6 +1,5 @@
 """From what an operator names (a preset, a URL, `local`, `offline`) to authorities with roots."""
 
-import ipaddress
 import json
 import re
 from collections.abc import Sequence
@@ -18,6 +17,7 @@ from medledger.anchors.token import Certificate, read_roots
 from medledger.ledger.clock import Clock
 from medledger.ledger.disk import write_new
 from medledger.ledger.proofs.note import VerifierKey
+from medledger.schemas.addresses import is_loopback
 from medledger.schemas.refusals import ConflictError, InvalidError
 from medledger.service.folder import Folder
 from medledger.service.settings import (
@@ -138,10 +138,3 @@ def _load(folder: Folder, described: AuthoritySettings, deadline: float, clock: 
         return Authority(described.name, roots, answer, self_issued=True)
     spacing = 0 if is_loopback(urlsplit(described.url).hostname or "") else PUBLIC_SPACING
     return Authority(described.name, roots, partial(post, described.url, deadline), spacing)
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -16,7 +16,7 @@ from medledger.service import reading
 from medledger.service.callers import Caller
 from medledger.service.core import Service
 from medledger.service.writer import Recorded, Work, Writer
-from medledger.standards.instants import require_instant
+from medledger.standards.periods import period_in
 from medledger.standards.policy.validation import validate_policy
 from medledger.standards.roles import Permission
 
@@ -97,5 +97,4 @@ class Backtest:
 
 
 def _filter_of(scope: Document) -> DecisionFilter:
-    period: Document = {n: require_instant(scope[n], n) for n in scope.keys() & {"since", "until"}}
-    return DecisionFilter(**scope | period)
+    return DecisionFilter(**scope | period_in(scope))

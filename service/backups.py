@@ -32,6 +32,7 @@ from medledger.schemas.validation import Schema
 from medledger.service.copying import copy_rows, prove_copy
 from medledger.service.core import Service
 from medledger.service.folder import Folder
+from medledger.service.health import halt
 from medledger.service.migrating import prepare_empty
 from medledger.service.settings import (
     DEFAULT_DATABASE,
@@ -147,11 +148,7 @@ def _guard(service: Service, manifest: Document, later: Document | None) -> str 
     for one in held:
         with suppress(HaltedError):
             heed(service, one)
-    try:
-        service.check_signing()
-    except HaltedError as halt:
-        return str(halt)
-    return None
+    return halt(service)
 
 
 def _read_manifest(backup: Path) -> Document:

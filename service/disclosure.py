@@ -17,7 +17,7 @@ from medledger.projections.totals import overlap
 from medledger.projections.view import Page, Query, View
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError, NotFoundError
-from medledger.standards.instants import require_instant
+from medledger.standards.periods import period_in
 
 
 def receipts(view: View, page: Page, scope: Document) -> Document:
@@ -25,8 +25,8 @@ def receipts(view: View, page: Page, scope: Document) -> Document:
     named = scope.keys() & {"passport", "model", "host"}
     if len(named) > 1 or not scope:
         raise InvalidError("name one passport, model or host, or a period, or both")
-    period = (require_instant(scope[n], n) if n in scope else None for n in ("since", "until"))
-    span = overlap(page.span, recorded_within(view, *period))
+    period = period_in(scope)
+    span = overlap(page.span, recorded_within(view, period.get("since"), period.get("until")))
     found = list(islice(_about(view, scope, span) if named else span, page.limit + 1))
     anchors: dict[int, Document] = {}
     return view.page_of(

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from medledger.ledger.proofs.entry import ERASED
 from medledger.projections.admission.passports import issuer_of
-from medledger.projections.admission.present import Present
 from medledger.projections.report_cards import report_card
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import ConflictError, NotFoundError
@@ -16,9 +15,7 @@ def dossier(
 ) -> Document:
     """A model's standing results, less those whose version or generation has ended."""
     with service.view() as view:
-        issuer = issuer_of(
-            Present(view.connection, view.size, view.time, "", "", bytes), key, "key"
-        )
+        issuer = issuer_of(view.connection, view.size, key, "key")
         card = report_card(view, model_id)
         rows = _chosen(card["tasks"], tasks, weighting)
         heldout = [

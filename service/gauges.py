@@ -3,12 +3,13 @@
 from collections import Counter
 from typing import TypeAlias
 
-from medledger.projections import hosts, timeline
+from medledger.projections import hosts
 from medledger.projections.findings import list_findings, on_decisions
 from medledger.projections.kinds import DecisionFilter
 from medledger.projections.passports import expiries_due
 from medledger.projections.view import EVERYTHING, View
 from medledger.service import health, webhooks
+from medledger.service.charter import promised_delay
 from medledger.service.core import Service
 from medledger.service.scrub import last_scrub
 from medledger.standards.instants import SECOND, require_instant
@@ -36,9 +37,8 @@ def read_gauges(service: Service) -> _Values:
     with service.read() as store:
         now, objection = service.read_clock(store)
         connection, begun = store.connection, store.entry(0).recorded
-        backlogs = [
-            (one, timeline.backlog(connection, store.size, one.name)) for one in service.authorities
-        ]
+        backlogs = health.backlogs_of(service, store)
+        oldest = health.oldest_unanchored(store, backlogs) or now
         values: _Values = {
             "queue_limit_entries": service.settings.queue_limit,
             "halted": is_halted,
@@ -48,9 +48,8 @@ def read_gauges(service: Service) -> _Values:
                 one.name: (now - (backlog.last_anchored or begun)) / SECOND
                 for one, backlog in backlogs
             },
-            "unanchored_seconds": (now - (health.oldest_unanchored(store, backlogs) or now))
-            / SECOND,
-            "anchor_promise_seconds": store.payload(0)["anchoring"]["max_delay_seconds"],
+            "unanchored_seconds": (now - oldest) / SECOND,
+            "anchor_promise_seconds": promised_delay(store) // SECOND,
             "expiries_due": len(expiries_due(connection, store.size, now)),
             "damaged_tiles": len(last_scrub(store).get("damage", ())),
             "webhooks_failing": sum(bool(hook["error"]) for hook in webhooks.listed(connection)),

@@ -3,7 +3,6 @@
 from medledger.anchors.attempts import last_attempt
 from medledger.anchors.authority import Authority
 from medledger.anchors.cosignatures import last_word
-from medledger.ledger.proofs.keyring import open_handover
 from medledger.ledger.proofs.note import Checkpoint, VerifierKey
 from medledger.ledger.store import Store
 from medledger.ledger.turn import Head
@@ -12,9 +11,10 @@ from medledger.projections.timeline import Backlog
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import HaltedError
 from medledger.service import webhooks
+from medledger.service.charter import newest_key, promised_delay
 from medledger.service.core import Service
 from medledger.service.scrub import last_scrub
-from medledger.standards.instants import SECOND, Instant, format_instant, format_span
+from medledger.standards.instants import Instant, format_instant, format_span
 
 
 def health(service: Service) -> Document:
@@ -23,12 +23,9 @@ def health(service: Service) -> Document:
         scrubbed = last_scrub(store)
         if not halted:
             Head.load(store, service.keys)
-        created, last = store.payload(0), store.rotations[-1:]
+        created = store.payload(0)
         now, objection = service.read_clock(store)
-        backlogs = [
-            (authority, timeline.backlog(store.connection, store.size, authority.name))
-            for authority in service.authorities
-        ]
+        backlogs = backlogs_of(service, store)
         authorities = [_authority(store, *pair) for pair in backlogs]
         witnesses = [_witness(store, one.key) for one in service.witnesses]
         problems = [halted] if halted else []
@@ -38,13 +35,13 @@ def health(service: Service) -> Document:
         hooks = webhooks.listed(store.connection)
         problems += [f"the webhook {hook['name']} is failing" for hook in hooks if hook["error"]]
         waiting = oldest_unanchored(store, backlogs)
-        if waiting and now - waiting > created["anchoring"]["max_delay_seconds"] * SECOND // 2:
+        if waiting and now - waiting > promised_delay(store) // 2:
             problems.append(f"entries have waited {format_span(now - waiting)} for an anchor")
         return {
             "status": "halted" if halted else "degraded" if problems else "ok",
             "problems": problems,
             "origin": created["origin"],
-            "verifier_key": str(open_handover(last[0]).new) if last else created["verifier_key"],
+            "verifier_key": str(newest_key(store, store.rotations)),
             "size": store.size,
             "simulated": created.get("simulated", False),
             "authorities": authorities,
@@ -78,6 +75,11 @@ def _authority(store: Store, authority: Authority, backlog: Backlog) -> Document
         "failures": attempt.failures if attempt.error else 0,
         "error": attempt.error,
     }
+
+
+def backlogs_of(service: Service, store: Store) -> list[tuple[Authority, Backlog]]:
+    connection, size = store.connection, store.size
+    return [(one, timeline.backlog(connection, size, one.name)) for one in service.authorities]
 
 
 def oldest_unanchored(store: Store, backlogs: list[tuple[Authority, Backlog]]) -> Instant | None:

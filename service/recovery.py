@@ -4,8 +4,8 @@ import secrets
 from contextlib import suppress
 
 from medledger.ledger.clock import Reading
-from medledger.ledger.proofs.keyring import Keyring, hand_over, open_handover, recovery_digest
-from medledger.ledger.proofs.note import Checkpoint, Signer, VerifierKey, check_name
+from medledger.ledger.proofs.keyring import Keyring, hand_over, recovery_digest
+from medledger.ledger.proofs.note import Checkpoint, Signer, check_name
 from medledger.ledger.restore_guard import Signed
 from medledger.ledger.store import Store
 from medledger.ledger.turn import Head, Turn
@@ -17,6 +17,7 @@ from medledger.schemas.events import RULES_VERSION
 from medledger.schemas.refusals import ConflictError, HaltedError
 from medledger.service import replicas
 from medledger.service.callers import Caller
+from medledger.service.charter import newest_key
 from medledger.service.core import Service
 from medledger.service.handover import keep_only
 from medledger.service.witnessing import heed
@@ -75,11 +76,7 @@ def recover(
 def _last_key(service: Service, store: Store, lost: Signed) -> tuple[Signer, list[str]]:
     """The newest key, and the handovers to it. A recovery by an older one would look like theft."""
     notes = max(store.rotations, lost.rotations, key=len).copy()
-    last = (
-        open_handover(notes[-1]).new
-        if notes
-        else VerifierKey.parse(store.payload(0)["verifier_key"])
-    )
+    last = newest_key(store, notes)
     for signer in (one for one in service.keys.signers if one.verifier == last):
         return signer, notes
     advice = "Put the newest log.key back. If that is lost for good, begin a new ledger"

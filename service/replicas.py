@@ -1,11 +1,11 @@
 """Which processes serve this ledger, here and on other machines."""
 
-import fcntl
 import socket
 from importlib.metadata import version
 
 from sqlalchemy import Connection, delete, insert, select
 
+from medledger.ledger import disk
 from medledger.ledger.statements import execute
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import ConflictError
@@ -47,11 +47,9 @@ def serving(service: Service) -> list[str]:
     """The names of all that serve now."""
     with service.database.read() as connection:
         names = [one["name"] for one in elsewhere(service, connection)]
-    with service.folder.scheduler_lock.open("ab") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return [name_of(service), *names]
+    if (free := disk.lock(service.folder.scheduler_lock)) is None:
+        return [name_of(service), *names]
+    free.close()
     return names
 
 

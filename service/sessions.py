@@ -16,11 +16,8 @@ LIFETIME = 8 * HOUR
 
 def begin(service: Service, token: str) -> str:
     """Returns the secret for its cookie."""
-    caller, secret, now = (
-        service.authenticate(token),
-        secrets.token_urlsafe(32),
-        service.clock.now(),
-    )
+    caller = service.authenticate(token)
+    secret, now = secrets.token_urlsafe(32), service.clock.now()
     row = {"sha256": token_sha256(secret), "token_sha256": caller.token_sha256}
     with service.database.write() as connection:
         connection.execute(delete(sessions).where(sessions.c.expires <= now))

@@ -9,7 +9,7 @@ from medledger.anchors import cosignatures
 from medledger.anchors.cosignatures import DisagreementError, RemoteWitness
 from medledger.anchors.exchange import ExchangeError
 from medledger.ledger.proofs import ProofError
-from medledger.ledger.proofs.keyring import Keyring, open_handover
+from medledger.ledger.proofs.keyring import Keyring
 from medledger.ledger.proofs.note import Checkpoint, VerifierKey
 from medledger.ledger.proofs.tree import prove_consistency
 from medledger.ledger.restore_guard import Signed
@@ -18,6 +18,7 @@ from medledger.schemas import requests
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import HaltedError, InvalidError
 from medledger.schemas.text import printable
+from medledger.service.charter import newest_key
 from medledger.service.core import Service
 
 
@@ -39,10 +40,7 @@ def heed(service: Service, body: Any) -> Document:
     requests.SEEN.check(body)
     with service.database.write() as connection:  # or the log could be merely ahead of a snapshot
         store = Store(connection)
-        first = store.payload(0)["verifier_key"]
-        key = (
-            open_handover(store.rotations[-1]).new if store.rotations else VerifierKey.parse(first)
-        )
+        key = newest_key(store, store.rotations)
         try:
             keyring = Keyring(key, max(body.get("rotations", []), store.rotations, key=len))
             signed = keyring.open(body["checkpoint"])

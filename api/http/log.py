@@ -27,7 +27,7 @@ from medledger.schemas.catalogue import schema_named
 from medledger.schemas.governance import ACKNOWLEDGEMENT
 from medledger.service import disclosure, evidence, exporting, reading, witnessing
 from medledger.service.callers import Caller
-from medledger.standards.instants import require_instant
+from medledger.standards.periods import period_in
 from medledger.standards.roles import Permission
 
 router = APIRouter(tags=["Log"])
@@ -48,11 +48,7 @@ class Entries(Ordered):
     until: str | None = Field(None, description="Not included")
 
     def wanted(self) -> EntryFilter:
-        stated = {"since": self.since, "until": self.until}
-        since, until = (
-            None if t is None else require_instant(t, name) for name, t in stated.items()
-        )
-        return EntryFilter(self.type and [self.type], self.actor, since, until)
+        return EntryFilter(self.type and [self.type], self.actor, **period_in(vars(self)))
 
 
 class Scope(Paged):

@@ -1,5 +1,7 @@
 """Passports, the board's word on them, and the keys that sign them."""
 
+from sqlalchemy import Connection
+
 from medledger.ledger.proofs import encode_b64
 from medledger.ledger.proofs.tree import leaf_hash
 from medledger.projections import access, passport_evidence, passports, qualifications
@@ -35,7 +37,7 @@ def passport(present: Present, stated: Document) -> Admitted:
     return {
         "sha256": sha256,
         "passport": signed,
-        "issuer": issuer_of(present, encode_b64(key), _KEY_FIELD),
+        "issuer": issuer_of(connection, present.size, encode_b64(key), _KEY_FIELD),
         "issuer_key_b64": encode_b64(key),
         "rests_on": rules.rests_on(signed),
         "ledger_head": head,
@@ -43,13 +45,13 @@ def passport(present: Present, stated: Document) -> Admitted:
     }
 
 
-def issuer_of(present: Present, public_key_b64: str, field: str) -> str:
+def issuer_of(connection: Connection, size: int, public_key_b64: str, field: str) -> str:
     """The name of a key that may still sign."""
-    issuer = access.find_issuer(present.connection, public_key_b64)
+    issuer = access.find_issuer(connection, public_key_b64)
     if issuer is None:
         advice = "an admin registers one with `medledger issuer add`"
         raise InvalidError(f"is not a registered issuer's key; {advice}", field=field)
-    for end in access.key_endings(present.connection, present.size, public_key_b64)[-1:]:
+    for end in access.key_endings(connection, size, public_key_b64)[-1:]:
         raise InvalidError(f"was {_verb(end)} at entry {end.seq}, and signs no more", field=field)
     return issuer[0]
 

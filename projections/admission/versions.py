@@ -54,9 +54,8 @@ def publication(present: Present, stated: Document) -> Admitted:
         )
     if (until := proposed.payload["comment_until_utc"]) > format_instant(present.now):
         raise ConflictError(f"v{version} is open for comment until {until}")
-    name = stated.get("weighting") or f"medeval-1-v{version}" + f"-{digest_of(weights)[:6]}" * bool(
-        own
-    )
+    suffix = f"-{digest_of(weights)[:6]}" if own else ""
+    name = stated.get("weighting") or f"medeval-1-v{version}{suffix}"
     if name in published:
         raise ConflictError(f"{name} is published, and its weights are frozen", field="weighting")
     effective = require_instant(
