@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
 
 from medledger.projections.evaluations import retractions
 from medledger.projections.facts import Fact, facts, latest_each
@@ -16,27 +18,24 @@ from medledger.standards.surgeval.equivalence import uncovered
 _BOARD_KEY = "task_id", "task_version", "world_pin"
 
 
+class _Job(NamedTuple):
+    """One that came again with more of its files stands as it came last, under its first `seq`."""
+
+    seq: int
+    last: Fact
+
+    def is_listed(self, page: Page, task: str | None) -> bool:
+        return self.seq > page.cursor and task in (None, self.last.payload["task_id"])
+
+
 def results(view: View, sha256: str | None = None) -> list[Document]:
-    """A job that came again with more of its files stands as it came last, and keeps its labels."""
-    retracted, interests, by_head = retractions(view), interest_labels(view), defaultdict(list)
-    for fact in facts(view.connection, view.size, "surgeval.recorded", about=sha256):
-        by_head[fact.about].append(fact)
-
-    def describe(each: list[Fact]) -> Document:
-        row, retraction = boards.row_of(each[-1].describe()), retracted.get(each[0].about)
-        bars = [f"retracted: {retraction.payload['reason']}"] if retraction else []
-        row |= {"seq": each[0].seq, "last_seq": each[-1].seq}
-        row |= {"retraction": retraction and retraction.describe()}
-        row["not_ranked_because"] = bars + [found["detail"] for found in row["findings"]]
-        return row | interests(row["agent_identity"].partition("@")[0])
-
-    return list(map(describe, by_head.values()))
+    return [_row(view, job) for job in view.once(_jobs, sha256)]
 
 
 def list_results(view: View, page: Page, task: str | None) -> Document:
     """Every one, also those that are kept off the boards."""
-    found = [r for r in results(view) if r["seq"] > page.cursor and task in (None, r["task_id"])]
-    return view.page_of("results", found, page, dict) | {"note": NOT_CLINICAL}
+    found = [job for job in view.once(_jobs, None) if job.is_listed(page, task)]
+    return view.page_of("results", found, page, partial(_row, view)) | {"note": NOT_CLINICAL}
 
 
 def result_state(view: View, sha256: str) -> Document:
@@ -54,13 +53,14 @@ def list_conformance(view: View, page: Page) -> Document:
 
 
 def list_boards(view: View, page: Page, task: str | None = None) -> Document:
-    found = [b for b in _boards(view) if b["seq"] > page.cursor and task in (None, b["task_id"])]
-    return view.page_of("leaderboards", found, page, dict) | {"note": NOT_CLINICAL}
+    """Only those of the page are ranked."""
+    found = [jobs for jobs in _by_board(view) if jobs[0].is_listed(page, task)]
+    return view.page_of("leaderboards", found, page, partial(_board, view)) | {"note": NOT_CLINICAL}
 
 
 def ranking(view: View, shelf_id: str, family: str | None) -> Document:
     """Under the newest artefact that covers both its worlds' gates exactly."""
-    retracted, standing = retractions(view), _boards(view)
+    retracted, standing = view.once(retractions), [_board(view, jobs) for jobs in _by_board(view)]
     shelves = [
         fact.payload
         for fact in facts(view.connection, view.size, "shelf.recorded")
@@ -132,23 +132,39 @@ def _as_order(board: Document) -> Document:
     return {name: board[name] for name in _BOARD_KEY} | {"order": board["rows"]}
 
 
-def _boards(view: View) -> list[Document]:
+def _jobs(view: View, sha256: str | None) -> list[_Job]:
+    by_head = defaultdict(list)
+    for fact in facts(view.connection, view.size, "surgeval.recorded", about=sha256):
+        by_head[fact.about].append(fact)
+    return [_Job(each[0].seq, each[-1]) for each in by_head.values()]
+
+
+def _row(view: View, job: _Job) -> Document:
+    row, retraction = boards.row_of(job.last.describe()), view.once(retractions).get(job.last.about)
+    bars = [f"retracted: {retraction.payload['reason']}"] if retraction else []
+    row |= {"seq": job.seq, "last_seq": job.last.seq}
+    row |= {"retraction": retraction and retraction.describe()}
+    row["not_ranked_because"] = bars + [found["detail"] for found in row["findings"]]
+    return row | view.once(interest_labels)(row["agent_identity"].partition("@")[0])
+
+
+def _by_board(view: View) -> list[list[_Job]]:
     by_key = defaultdict(list)
-    for row in (row for row in results(view) if not row["is_agent_authored"]):
-        by_key[tuple(row[name] for name in _BOARD_KEY)].append(row)
-    for rows in (rows for rows in by_key.values() if len({r["task_digest"] for r in rows}) > 1):
+    for job in view.once(_jobs, None):
+        if not job.last.payload["is_agent_authored"]:
+            by_key[tuple(job.last.payload[name] for name in _BOARD_KEY)].append(job)
+    return list(by_key.values())
+
+
+def _board(view: View, jobs: list[_Job]) -> Document:
+    rows = [_row(view, job) for job in jobs]
+    if len({row["task_digest"] for row in rows}) > 1:
         for row in rows:
             row["labels"].append(f"task package {row['task_digest'][:8]}, unlike others here")
-    return [
-        dict(zip(_BOARD_KEY, key, strict=True))
-        | {"seq": rows[0]["seq"], "rows": boards.in_order(rows)}
-        for key, rows in by_key.items()
-    ]
+    return {name: rows[0][name] for name in (*_BOARD_KEY, "seq")} | {"rows": boards.in_order(rows)}
 
 
 def _reports(view: View) -> list[Document]:
-    retracted, reports = (
-        retractions(view),
-        latest_each(view.connection, view.size, "conformance.recorded"),
-    )
+    retracted = view.once(retractions)
+    reports = latest_each(view.connection, view.size, "conformance.recorded")
     return [fact.describe() | {"retracted": name in retracted} for name, fact in reports.items()]

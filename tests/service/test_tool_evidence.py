@@ -2,12 +2,13 @@
 
 import json
 from random import Random
+from unittest.mock import Mock
 
 import pytest
 from nacl.signing import SigningKey
 
 from medledger.projections import passports, qualifications, rebuild, surgeval
-from medledger.projections.view import EVERYTHING
+from medledger.projections.view import EVERYTHING, Page
 from medledger.schemas.archives import unpack
 from medledger.schemas.refusals import ConflictError, GoneError, InvalidError
 from medledger.service import erasure, tool_evidence
@@ -17,6 +18,7 @@ from medledger.service.demo.tool_samples import fingerprint, sealed
 from medledger.service.expiry import expire
 from medledger.standards.instants import DAY, HOUR
 from medledger.standards.passport import passport_sha256
+from medledger.standards.surgeval import boards
 from medledger.standards.surgeval.equivalence import digest_of_artefact
 from tests.support.forger import Forger
 from tests.support.ledgers import ADMIN, PASSPORT
@@ -373,3 +375,14 @@ def test_a_comparison_is_the_tools(lite, name, right):
     assert [(m["id"], m["changed"]) for m in ours["metrics"]] == [
         (m["id"], m["changed"]) for m in theirs["metrics"]
     ]
+
+
+def test_a_page_of_boards_ranks_only_its_own_jobs(lite, monkeypatch):
+    for name in SHELF_JOBS:
+        record(lite, files_of(name))
+    first, second = lite.ask(surgeval.list_boards, EVERYTHING)["leaderboards"]
+    monkeypatch.setattr(boards, "row_of", row_of := Mock(wraps=boards.row_of))
+    page = lite.ask(surgeval.list_boards, Page(limit=1))
+    rest = lite.ask(surgeval.list_boards, Page(page["next_cursor"]))
+    assert (page["leaderboards"], rest["leaderboards"]) == ([first], [second])
+    assert row_of.call_count == len(SHELF_JOBS)
