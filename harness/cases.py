@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from hashlib import sha256
 from typing import TypeVar
 
@@ -35,6 +36,7 @@ class Cases:
         groups = {name: values[rows] for name, values in self.groups.items()}
         return Cases(self.ids[rows], self.labels[rows], groups, self.has_ids)
 
+    @cached_property
     def digest(self) -> str:
         """Of the ids and labels, whatever their order or the file that they came in."""
         cases = zip(self.ids.tolist(), self.labels.tolist(), strict=True)

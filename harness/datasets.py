@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
-from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -72,14 +71,17 @@ def load(task: Document) -> Dataset:
     if not (data := task.get("data")):
         raise InvalidError("its task file has no member `data`", field=task["task"])
     own = _dataset(_table(data["file"], task), task)
-    paired, transfer, digests = {}, {}, [own.sha256]
+    paired, digests = {}, [own.sha256]
+    transfer: dict[str, Dataset] = {}
     for name, file in sorted(data.get("paired", {}).items()):
         paired[name] = _paired(table := _table(file, task), task, own.test)
         digests.append(table.sha256)
     for name, file in sorted(data.get("transfer", {}).items()):
-        transfer[name] = _dataset(table := _table(file, task), task, own.test)
-        for fitted, tested in permutations([own, *transfer.values()], 2):
-            require_unseen(table, tested.test, fitted)
+        new = _dataset(table := _table(file, task), task, own.test)
+        for earlier in own, *transfer.values():
+            require_unseen(table, new.test, earlier)
+            require_unseen(table, earlier.test, new)
+        transfer[name] = new
         digests.append(table.sha256)
     version = sha256("".join(digests).encode()).hexdigest() if digests[1:] else own.sha256
     return replace(own, sha256=version, paired=paired, transfer=transfer)

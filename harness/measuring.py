@@ -10,7 +10,12 @@ from medledger.harness.conditions import SITE, Condition
 from medledger.harness.metrics import Array, Outcomes
 from medledger.schemas.canonical import Document
 from medledger.schemas.shapes import MAX_NAME_LENGTH
-from medledger.standards.medeval.dimensions import SMALLEST_GROUP, chance_corrected, readings
+from medledger.standards.medeval.dimensions import (
+    SMALLEST_GROUP,
+    chance_corrected,
+    counted_groups,
+    readings,
+)
 from medledger.standards.medeval.rounding import all_settled
 
 # Rounding alone can lift a model at chance by a tenth of this.
@@ -67,7 +72,7 @@ def retention(name: str, conditions: Sequence[Document], classes: int) -> Docume
 
 def _subgroup(outcomes: Outcomes, attributes: Mapping[str, Array]) -> Document:
     groups = list(_groups(outcomes, attributes))
-    counted = [group for group in groups if group["n"] >= SMALLEST_GROUP]
+    counted = counted_groups({"groups": groups})
     if counted:
         shares = [group["balanced_accuracy"] for group in counted]
     else:

@@ -56,7 +56,7 @@ def score(path: Path, task: Document, model_id: str, truth: Truth | None, seed: 
     if truth.sha256 == table.sha256:
         head["own_labels"] = True
     else:
-        head["test_set_sha256"] = require_test_set(task, truth.cases.digest())
+        head["test_set_sha256"] = require_test_set(task, truth.cases.digest)
     outcomes = joined(table, truth, task["n_classes"])
     measured = measuring.clean_dimensions(outcomes[CLEAN], truth.cases.groups, seed)
     notes = ["scored from a table of predictions, so nothing is known of the training"]
@@ -103,7 +103,7 @@ def joined(table: Table, truth: Truth, classes: int) -> dict[Condition, Outcomes
     probabilities = _probabilities(table, classes)
     if not table.first_of(*ID_COLUMNS) and table.sha256 != truth.sha256:
         table.refuse("has no column case_id, by which it is joined to the labels")
-    ids, rows_of = _by_condition(table, len(probabilities))
+    ids, rows_of = _by_condition(table, read_ids(table, len(probabilities)))
     for extra in sorted(rows_of.keys() - truth.conditions):
         table.refuse(f"the labels have no condition {extra}", rows_of[extra][0])
     outcomes = {}
@@ -120,7 +120,7 @@ def joined(table: Table, truth: Truth, classes: int) -> dict[Condition, Outcomes
 
 def _truth_in(table: Table, label: str, task: Document) -> Truth:
     cases = read_cases(table, label, class_names(task), subgroup_columns(task))
-    ids, rows_of = _by_condition(table, len(cases))
+    ids, rows_of = _by_condition(table, cases.ids)
     if "split" in table.columns:
         is_test = read_splits(table, len(cases)) == "test"
         rows_of = {one: rows[is_test[rows]] for one, rows in rows_of.items()}
@@ -134,9 +134,9 @@ def _truth_in(table: Table, label: str, task: Document) -> Truth:
     return Truth(replace(cases, ids=ids).take(clean), table.sha256, (*rows_of,))
 
 
-def _by_condition(table: Table, count: int) -> tuple[Array, dict[Condition, Array]]:
+def _by_condition(table: Table, ids: Array) -> tuple[Array, dict[Condition, Array]]:
     """The ids, and each condition's rows. With no ids, conditions pair up by their order."""
-    ids = read_ids(table, count)
+    ids, count = ids.copy(), len(ids)
     if "condition" not in table.columns:
         return ids, {CLEAN: np.arange(count)}
     texts = table.texts("condition", count)

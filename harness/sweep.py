@@ -22,7 +22,7 @@ def sweep(
     known = {
         "split_origin": data.origin,
         "dataset_version": f"sha256:{data.sha256}",
-        "test_set_sha256": require_test_set(task, data.test.cases.digest()),
+        "test_set_sha256": require_test_set(task, data.test.cases.digest),
         "n_val": len(data.val.cases),
         "n_test": len(data.test.cases),
     }

@@ -73,7 +73,7 @@ def score(
     if "data" in about:
         dataset = datasets.load(about)
         truth = tables.Truth(dataset.test.cases, dataset.sha256)
-        about["test_set_sha256"] = require_test_set(about, truth.cases.digest())
+        about["test_set_sha256"] = require_test_set(about, truth.cases.digest)
     truth = tables.read_truth(labels, about) if labels else truth
     result = tables.score(predictions, about, model or predictions.stem, truth, seed)
     if "data" in about:
@@ -203,7 +203,7 @@ def cases(
         raise InvalidError("names no data: give a task file that does, or --labels", field=task)
     else:
         dataset = datasets.load(about)
-        require_test_set(about, dataset.test.cases.digest())
+        require_test_set(about, dataset.test.cases.digest)
         found = getattr(dataset, split).cases
     # Not in the file's order, which may be by label.
     ids = sorted(found.ids.tolist(), key=lambda case: (len(case), case))
