@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .uv/bin/uv
 BIN := .venv/bin
 
-.PHONY: install demo demo-results reference run test test-production lint wheel-check bench bench-console bench-replicas bench-scale soak
+.PHONY: install demo demo-results reference run test test-production lint wheel-check bench bench-console bench-inputs bench-replicas bench-scale soak
 
 install: .venv/.installed
 
@@ -47,6 +47,9 @@ bench-console: install
 
 bench: install
 	$(BIN)/python -m benchmarks.run $(ARGS)
+
+bench-inputs: install
+	$(BIN)/python -m benchmarks.inputs $(ARGS)
 
 bench-replicas: install
 	$(BIN)/python -m benchmarks.replicas $(ARGS)

@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median, quantiles
 from tempfile import TemporaryDirectory
 
-from benchmarks.workload import HOST, PASSPORT, POLICY, envelopes
+from benchmarks.workload import HOST, MODEL, PASSPORT, POLICY
 from medledger import runtime
 from medledger.ledger.clock import Clock
 from medledger.schemas.canonical import Document
@@ -32,7 +32,7 @@ def import_ms() -> float:
 
 def evaluations_per_second() -> float:
     """Nine in ten of these pass every rule, so that all ten are tried."""
-    batch, rates = list(islice(envelopes(7), 20_000)), []
+    batch, rates = list(islice(MODEL.envelopes(7), 20_000)), []
     for _ in range(9):
         start = time.perf_counter()
         for envelope in batch:
@@ -43,7 +43,7 @@ def evaluations_per_second() -> float:
 
 def paced_ms(call: Callable[[Document], object], pause: float) -> list[float]:
     taken = []
-    for envelope in list(islice(envelopes(8), 4000)):
+    for envelope in list(islice(MODEL.envelopes(8), 4000)):
         start = time.perf_counter()
         call(envelope)
         taken.append(1000 * (time.perf_counter() - start))

@@ -60,6 +60,10 @@ class _Client(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._parser.feed_data(data)
 
+    def connection_lost(self, error: Exception | None) -> None:
+        if not self.done.done():
+            self.done.set_exception(error or RuntimeError("the server closed a connection"))
+
     def on_message_complete(self) -> None:
         self._latencies.append(time.perf_counter() - self._sent)
         if (status := self._parser.get_status_code()) >= 300:

@@ -32,7 +32,7 @@ def serve(ledger: Ledger, count: int, token: str, seconds: float, primary: Clust
         alone = [singles(ports[0], 1) for _ in range(2)][-1]
         loads = list(threads.map(singles, ports, [63 // count] * count))
         (before,), size = primary.execute(_STORED), size_of(server)
-        shipped = ship(ports, token, runs)
+        shipped = ship(ports, [token], runs)
         (after,), grown = primary.execute(_STORED), size_of(server) - size
         memory = resident_mb(server.process.pid)
     stored, logged = ((new - old) / grown for old, new in zip(before, after, strict=True))

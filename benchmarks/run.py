@@ -47,23 +47,26 @@ def appends(port: int, path: str, token: str, pool: list[bytes], seconds: float)
     ]
 
 
-def ship(ports: list[int], token: str, chains: list[list[bytes]]) -> float:
-    """Decisions a second until the last chain is whole. Each has a client of its own."""
-    bearer = {"Authorization": f"Bearer {token}"}
+def ship(
+    ports: list[int], tokens: list[str], chains: list[list[bytes]], lines: int = workload.RUN_LINES
+) -> float:
+    """Decisions a second until the last chain is whole. They take ports and tokens in turn."""
 
-    def one(runs: list[bytes], port: int) -> None:
+    def one(runs: list[bytes], port: int, token: str) -> None:
         with closing(HTTPConnection("127.0.0.1", port)) as connection:  # which connects again
             for run in runs:
-                connection.request("POST", "/v1/hosts/runs", run, bearer)
+                connection.request(
+                    "POST", "/v1/hosts/runs", run, {"Authorization": f"Bearer {token}"}
+                )
                 answer = connection.getresponse()
                 said = answer.read()
                 assert answer.status == 201, said
 
-    with ThreadPoolExecutor(len(chains)) as pool:
-        list(pool.map(one, [runs[:_WARMING] for runs in chains], itertools.cycle(ports)))
-        start, timed_runs = time.perf_counter(), [runs[_WARMING:] for runs in chains]
-        list(pool.map(one, timed_runs, itertools.cycle(ports)))
-    return sum(map(len, timed_runs)) * workload.RUN_LINES / (time.perf_counter() - start)
+    with ThreadPoolExecutor(HOSTS) as pool:
+        for part in slice(_WARMING), slice(_WARMING, None):
+            start, some = time.perf_counter(), [runs[part] for runs in chains]
+            list(pool.map(one, some, itertools.cycle(ports), itertools.cycle(tokens)))
+    return sum(map(len, some)) * lines / (time.perf_counter() - start)
 
 
 def timed(*arguments: object) -> float:
@@ -85,14 +88,14 @@ def ours(
         workload.publish(ledger, token)
     with Server(data.path) as server:
         loads = appends(server.port, "/v1/decisions", token, pool, seconds)
-        shipped = ship([server.port], token, runs[:HOSTS])
+        shipped = ship([server.port], [token], runs[:HOSTS])
         size = size_of(server)
         rng, bearer = Random(2), {"Authorization": f"Bearer {auditor}"}
         paths = (f"/v1/entries/{rng.randrange(size)}" for _ in range(2000))
         proofs = drive(server.port, (request("GET", path, bearer) for path in paths), 1, seconds)
     with Server(data.path, "--workers", "2") as server:
         time.sleep(3)  # for the second worker to start
-        shipped_by_two = ship([server.port], token, runs[HOSTS:])
+        shipped_by_two = ship([server.port], [token], runs[HOSTS:])
     return {
         **_by_shape([load.per_second for load in loads]),
         "Signed runs of 1,000": shipped,

@@ -109,7 +109,7 @@ def served(ledger: Ledger, admin: str, host: str) -> Figures:
             each = (bytes_in(database) - before) / (size_of(server) - size)
             figures[f"Single appends a second, {clients} at once"] = load.per_second
             figures[f"Bytes a single decision, {clients} at once"] = each
-        return figures | {"Decisions a second in runs": ship([server.port], host, runs)}
+        return figures | {"Decisions a second in runs": ship([server.port], [host], runs)}
 
 
 def measure(data: Path) -> Figures:
@@ -128,8 +128,8 @@ def measure(data: Path) -> Figures:
         return figures | served(ledger, ledger.token("admin"), ledger.token("host", workload.HOST))
 
 
-def show(columns: dict[int, Figures]) -> None:
-    print(f"| Entries | {' | '.join(f'{n:,}' for n in columns)} |\n|---|{'--:|' * len(columns)}")
+def show(columns: dict[str, Figures], corner: str) -> None:
+    print(f"| {corner} | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     for row in next(iter(columns.values())):
         cells = (f"{one[row]:,.{1 if one[row] < 10 else 0}f}" for one in columns.values())
         print(f"| {row} | {' | '.join(cells)} |")
@@ -144,8 +144,8 @@ def main() -> None:
         with TemporaryDirectory() as folder, Cluster() as cluster:
             database = cluster.new_database() if options.postgres else "sqlite:///ledger.db"
             build(Path(folder, "data"), database, entries)
-            columns[entries] = measure(Path(folder, "data"))
-    show(columns)
+            columns[f"{entries:,}"] = measure(Path(folder, "data"))
+    show(columns, "Entries")
     print(f"\n`medledger --help` takes {1000 * median(timed('--help') for _ in range(9)):.0f} ms.")
 
 

@@ -40,7 +40,7 @@ def clients(server: Server, host: str, admin: str) -> list[tuple[Callable[[], in
     def single(envelopes: Iterator[dict]) -> Callable[[], int]:
         def post() -> int:
             envelope = next(envelopes)
-            body = orjson.dumps(workload.decided(envelope) | {"envelope": envelope})
+            body = orjson.dumps(workload.MODEL.decided(envelope) | {"envelope": envelope})
             headers = {"Idempotency-Key": str(next(keys))}
             return own.post("/v1/decisions", content=body, headers=headers).status_code
 
@@ -51,7 +51,7 @@ def clients(server: Server, host: str, admin: str) -> list[tuple[Callable[[], in
         return own.get("/v1/decisions", headers=headers).status_code
 
     return [
-        *[(single(workload.envelopes(100 + number)), 0.02) for number in range(4)],
+        *[(single(workload.MODEL.envelopes(100 + number)), 0.02) for number in range(4)],
         (lambda: own.post("/v1/hosts/runs", content=next(runs)).status_code, 0.5),
         (lambda: reader.get(rng.choice(_READS)).status_code, 0.2),
         (lambda: reader.get(f"/v1/entries/{rng.randrange(5)}").status_code, 0.1),
