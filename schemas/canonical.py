@@ -1,9 +1,10 @@
 """Canonical JSON (docs/format.md), and the strict parser that feeds it.
 
-orjson does the work whenever a few substring tests show that its answer is the right one. The
-standard library takes the rest, and explains every refusal.
+orjson does the work, and the few things that it spells otherwise are mended in its text. The
+standard library takes what orjson cannot write, and explains every refusal.
 """
 
+import codecs
 import hashlib
 import json
 import math
@@ -29,6 +30,8 @@ _DELETE, _PLUS, _BACKSLASH = b"\x7f+\\"
 _odd_fraction = re.compile(rb"\.0(?:[,\]}\n]|000|$)").search
 _tiny = re.compile(rb"-(?<=e-)[0-9]+(?:[,\]}\n]|$)").search
 _huge = re.compile(rb"\+(?<=e\+)[0-9]+(?:[,\]}\n]|$)").search
+_ODD_FLOAT = re.compile(rb"(?<![0-9.])-?(?:0\.0000[0-9]+|[0-9.]++(?:(?<=\.0)|e[-+]?[0-9]+))")
+_AS_JSON = "medledger.json"
 
 
 def canonical_json(value: Any) -> bytes:
@@ -39,15 +42,15 @@ def canonical_json(value: Any) -> bytes:
         return _spell_out(value)
     # orjson writes NaN as null, which only reading it back shows.
     is_whole = text.find(b"null") < 0 or orjson.loads(text) == value
-    return text if is_whole and _is_plain(text) else _spell_out(value)
+    return (is_whole and _mended(text)) or _spell_out(value)
 
 
 def canonical_each(parsed: Sequence[Any]) -> list[bytes]:
     """The same, faster, for values that hold only what `parse_json` can give."""
     texts = list(map(_dump, parsed))
-    if _is_plain(b"\n".join(texts)):
+    if (mended := _mended(whole := b"\n".join(texts))) is whole:
         return texts
-    return [t if _is_plain(t) else _spell_out(v) for t, v in zip(texts, parsed, strict=True)]
+    return mended.split(b"\n") if mended else list(map(_spell_out, parsed))
 
 
 def digest_of(value: Any) -> str:
@@ -96,10 +99,30 @@ def join_field(parent: str, step: str | int) -> str:
     return f"{parent}.{step}" if parent else step
 
 
-def _is_plain(text: bytes) -> bool:
-    if not text.isascii() or _DELETE in text:
-        return False
-    return not (_odd_fraction(text) or _tiny(text) or (_PLUS in text and _huge(text)))
+def _mended(text: bytes) -> bytes | None:
+    """orjson's text in canonical form. None if a number has none."""
+    if _odd_fraction(text) or _tiny(text) or (_PLUS in text and _huge(text)):
+        # JSON holds no bare control byte, so two can stand in for the escapes that hide quotes.
+        pieces = text.replace(b"\\\\", b"\0").replace(b'\\"', b"\1").split(b'"')
+        try:
+            pieces[::2] = _ODD_FLOAT.sub(_spell_float, b'"'.join(pieces[::2])).split(b'"')
+        except InvalidError:
+            return None
+        text = b'"'.join(pieces).replace(b"\1", b'\\"').replace(b"\0", b"\\\\")
+    if text.isascii() and _DELETE not in text:
+        return text
+    return text.decode().encode("ascii", _AS_JSON).replace(b"\x7f", b"\\u007f")
+
+
+def _spell_float(found: re.Match[bytes]) -> bytes:
+    return repr(_exact_number(float(found[0]), "")).encode()
+
+
+def _escape(error: Any) -> tuple[str, int]:
+    return json.dumps(error.object[error.start : error.end])[1:-1], error.end
+
+
+codecs.register_error(_AS_JSON, _escape)
 
 
 def _spell_out(value: Any) -> bytes:

@@ -1,9 +1,11 @@
 """`within_envelope`: a site's fingerprint against an acquisition envelope (section 3.4.10)."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 _NUMBERS = float, int
+_LARGEST = sys.float_info.max
 # The specification's own, for an envelope that does not state one.
 EDGE_TOLERANCE = 0.25
 # A band's states, the gravest first, by the verdict that each gives.
@@ -12,28 +14,49 @@ _ROLL_UP = ("outside", "warn:incomplete", "warn:unresolved_at_n", "warn:marginal
 
 def is_number(value: Any) -> bool:
     """JSON's numbers: not a boolean, NaN or an infinity."""
-    if isinstance(value, bool) or not isinstance(value, _NUMBERS):
+    if type(value) is not float and (isinstance(value, bool) or not isinstance(value, _NUMBERS)):
         return False
-    return -sys.float_info.max <= value <= sys.float_info.max
+    return bool(-_LARGEST <= value <= _LARGEST)
 
 
 def verdict(fingerprint: Any, acquisition_envelope: Any) -> str | None:
     """None if the two cannot be compared."""
-    if not isinstance(fingerprint, dict) or not isinstance(acquisition_envelope, dict):
-        return None
-    version = acquisition_envelope.get("generator_version")
-    tolerance = acquisition_envelope.get("edge_tolerance", EDGE_TOLERANCE)
-    bands, features = acquisition_envelope.get("parameters"), fingerprint.get("features")
-    stated = fingerprint.get("feature_vector_version")
-    if not isinstance(version, str) or not isinstance(stated, str) or stated != version:
-        return None
-    if not (is_number(tolerance) and 0 <= tolerance <= 1):
-        return None
+    return judge_of(acquisition_envelope)(fingerprint)
+
+
+def is_verdict(found: str, wanted: Any) -> bool:
+    """`warn` stands for each of its reasons."""
+    return wanted in (found, found.partition(":")[0])
+
+
+def judge_of(acquisition_envelope: Any) -> Callable[[Any], str | None]:
+    """`verdict` for any fingerprint, with the bands checked once."""
+    block = acquisition_envelope if isinstance(acquisition_envelope, dict) else {}
+    version, bands = block.get("generator_version"), block.get("parameters")
+    tolerance = block.get("edge_tolerance", EDGE_TOLERANCE)
+    if not (isinstance(version, str) and is_number(tolerance) and 0 <= tolerance <= 1):
+        return lambda _: None
     if not (isinstance(bands, list) and bands and all(map(_is_band, bands))):
-        return None
-    readings = features if isinstance(features, dict) else {}
-    states = {_state(band, readings.get(band["name"]), tolerance) for band in bands}
-    return min(states, key=_ROLL_UP.index)
+        return lambda _: None
+    limits = [(band, band["name"], band["ci_low"], band["ci_high"]) for band in bands]
+
+    def judge(fingerprint: Any) -> str | None:
+        stated = (
+            fingerprint.get("feature_vector_version") if isinstance(fingerprint, dict) else None
+        )
+        if not isinstance(stated, str) or stated != version:
+            return None
+        features, states = fingerprint.get("features"), {"within"}
+        readings = features if isinstance(features, dict) else {}
+        for band, name, low, high in limits:
+            if type(reading := readings.get(name)) is dict:  # most are plainly within
+                least, most = reading.get("ci_low"), reading.get("ci_high")
+                if type(least) is type(most) is float and low <= least <= most <= high:
+                    continue
+            states.add(_state(band, reading, tolerance))
+        return min(states, key=_ROLL_UP.index)
+
+    return judge
 
 
 def _is_interval(value: Any) -> bool:

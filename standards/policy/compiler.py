@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from medledger.schemas.canonical import Document
 from medledger.schemas.policy import AGES, COMPARISONS, ORDERINGS
 from medledger.standards.instants import Instant, parse_instant
-from medledger.standards.policy.bands import is_number
+from medledger.standards.policy.bands import is_number, is_verdict, judge_of, verdict
 from medledger.standards.policy.conditions import leaf_test, parse_duration, reader
 
 # From the three namespaces, `now` parsed, and a list for the paths that cannot be read, to the
@@ -39,6 +39,7 @@ class _Source:
         self._passport = passport
         self.constants: dict[str, Any] = {}
         self._variables: dict[str, str] = {}
+        self._leaves: dict[str, str] = {}
         self._reads: list[str] = []
 
     def take_reads(self) -> list[str]:
@@ -55,7 +56,13 @@ class _Source:
                 parts = list(map(self.of, condition[joiner]))
                 is_short = 0 < len(parts) < 8  # a long chain of signs would nest too deeply
                 return f"({sign.join(parts)})" if is_short else f"{joiner}([{', '.join(parts)}])"
-        return self._leaf(condition)
+        # Every leaf before this one has been tested, so one that comes again need not be.
+        if (key := repr(condition)) in self._leaves:
+            return self._leaves[key]
+        if (test := self._leaf(condition)) in ("True", "False"):
+            return test
+        self._leaves[key] = name = f"t{len(self._leaves)}"
+        return f"({name} := {test})"
 
     def _leaf(self, leaf: Document) -> str:
         test = leaf_test(leaf)
@@ -68,7 +75,7 @@ class _Source:
         general = f"{self._bind(test)}({_SPACES}, unresolved)"
         if leaf["op"] == "exists" and (field := self._field(leaf["path"])):
             return f"({field} is {'' if leaf.get('value') is False else 'not '}None)"
-        shortcut = self._against_now(leaf) or self._against_value(leaf)
+        shortcut = self._against_now(leaf) or self._against_value(leaf) or self._against_bands(leaf)
         return f"({shortcut} else {general})" if shortcut else general
 
     def _against_now(self, leaf: Document) -> str | None:
@@ -85,7 +92,7 @@ class _Source:
         return f"now {sign} {self._bind(then)} if now is not None"
 
     def _against_value(self, leaf: Document) -> str | None:
-        """Most leaves hold a top-level field against a value of its own type."""
+        """Most leaves hold a field against a value of its own type."""
         op, field = leaf["op"], self._field(leaf["path"])
         if "ref" in leaf:
             value = self._fixed(leaf["ref"]) if self._is_fixed(leaf["ref"]) else None
@@ -103,11 +110,29 @@ class _Source:
         sign = "in" if op in ("==", "in") else "not in"
         return f"{field} {sign} {simple} if type({field}) is str or type({field}) is bool"
 
+    def _against_bands(self, leaf: Document) -> str | None:
+        """A policy asks after several verdicts of one comparison."""
+        if leaf["op"] != "within_envelope" or not isinstance(ref := leaf.get("ref"), str):
+            return None
+        if not ((site := self._field(leaf["path"])) and (bands := self._field(ref))):
+            return None
+
+        def compare() -> str:
+            if self._is_fixed(ref):
+                return f"{self._bind(judge_of(self._fixed(ref)))}({site})"
+            return f"{self._bind(verdict)}({site}, {bands})"
+
+        found, wanted = self._once(f"{site} {bands}", compare), leaf.get("value", "within")
+        return f"{self._bind(is_verdict)}({found}, {self._bind(wanted)}) if {found}"
+
     def _field(self, path: str) -> str | None:
         """Most paths are a namespace and one name, and need no walk."""
-        root, _, name = path.partition(".")
-        is_plain = root in _NAMESPACES and name and "." not in name
-        return self._once(path, lambda: f"{root}.get({self._bind(name)})") if is_plain else None
+        root, _, rest = path.partition(".")
+        if root not in _NAMESPACES or not rest:
+            return None
+        if "." in rest:
+            return self._once(path, lambda: f"{self._bind(reader(rest))}({root})")
+        return self._once(path, lambda: f"{root}.get({self._bind(rest)})")
 
     def _is_float(self, field: str) -> str:
         return self._once(field, lambda: f"type({field}) is float and -1e308 < {field} < 1e308")

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 from medledger.schemas.canonical import Document
 from medledger.schemas.policy import AGES, COMPARISONS, DURATION
 from medledger.standards.instants import DAY, HOUR, MINUTE, SECOND, Instant, parse_instant
-from medledger.standards.policy.bands import is_number, verdict
+from medledger.standards.policy.bands import is_number, is_verdict, verdict
 
 Test: TypeAlias = Callable[[Document, list[str]], bool]
 _Read: TypeAlias = Callable[[Document], Any]
@@ -182,6 +182,6 @@ def _within_envelope(leaf: Document) -> Test:
         if found is None:
             unresolved += [path, bands_path]
             return False
-        return wanted in (found, found.partition(":")[0])
+        return is_verdict(found, wanted)
 
     return test
