@@ -129,7 +129,8 @@ MOVED = "moved"
 
 def objection_to(revision: str) -> str:
     if revision == MOVED:
-        return "the ledger was moved out of this database by `medledger migrate-store`"
+        cure = "If that was cut off, run it again"
+        return f"the ledger was moved out of this database by `medledger migrate-store`. {cure}"
     return f"the database is at revision {revision}, and this is {REVISION}: upgrade medledger"
 
 

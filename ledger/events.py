@@ -3,11 +3,11 @@
 from binascii import hexlify
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from hashlib import sha256
 from typing import NamedTuple
 
 from medledger.ledger.chunks import Packed
 from medledger.ledger.proofs.entry import payload_lines
+from medledger.ledger.proofs.tree import digests
 from medledger.schemas.canonical import Document, canonical_each
 from medledger.schemas.limits import MAX_DOCUMENT_BYTES
 from medledger.schemas.refusals import TooLargeError
@@ -35,7 +35,7 @@ class Drafts:
         if max(map(len, [*self.lines, *envelopes])) > MAX_DOCUMENT_BYTES:
             limit = f"{MAX_DOCUMENT_BYTES:,} bytes"
             raise TooLargeError(f"a record or envelope may hold {limit} at most")
-        self.hashes = [hexlify(sha256(line).digest()) for line in self.lines]
+        self.hashes = list(map(hexlify, digests(self.lines)))
         is_many = len(payloads) >= _PACKED_ALONE
         self.packed = Packed.of(self.lines, self.envelopes) if is_many else None
 

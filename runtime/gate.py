@@ -14,7 +14,7 @@ from medledger.ledger import disk
 from medledger.ledger.clock import Clock
 from medledger.runtime.courier import Courier
 from medledger.runtime.journal import Journal
-from medledger.runtime.keys import host_key
+from medledger.runtime.keys import host_key, key_text
 from medledger.runtime.link import Ledger
 from medledger.runtime.shipper import Shipper, pledge
 from medledger.runtime.status import Standing
@@ -50,7 +50,7 @@ class Gate:
         *,
         log_dir: str | os.PathLike[str],
         share_envelopes: bool,
-        issuer_keys: Sequence[str] = (),
+        issuer_keys: Sequence[str | os.PathLike[str]] = (),
         ledger: Ledger | None = None,
         status_max_age: str | None = None,
         key_file: str | os.PathLike[str] | None = None,
@@ -76,7 +76,8 @@ class Gate:
         host_key(self._key_file)
         if ledger:
             pledge(self._log_dir)
-        keys = [issuer_keys] if isinstance(issuer_keys, str) else issuer_keys
+        given = [issuer_keys] if isinstance(issuer_keys, str | os.PathLike) else issuer_keys
+        keys = list(map(key_text, given))
         self._standing = Standing(self._passport, keys, self._log_dir, self._max_age)
         text = canonical_json(policy)
         self._digests = {

@@ -32,6 +32,12 @@ def public_key(key: SigningKey) -> str:
     return encode_b64(bytes(key.verify_key))
 
 
+def key_text(given: str | os.PathLike[str]) -> str:
+    """A public key, or a `.pub` file's. No other file is read: a secret key looks just the same."""
+    text = os.fspath(given)
+    return Path(text).read_text("utf-8-sig", "replace").strip() if text.endswith(".pub") else text
+
+
 def read_verifier_key(given: str, field: str, kind: bytes = ED25519) -> VerifierKey:
     """`given` is a key, or the path of a file that holds one."""
     is_key = given.count("+") >= 2 and not os.path.isfile(given)  # noqa: PTH113 - takes any length

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, exc, insert, text, update
 
 from medledger.anchors.attempts import ATTEMPTS
 from medledger.ledger import disk, rows, tables
-from medledger.ledger.database import MOVED, Database, objection_to
+from medledger.ledger.database import MOVED, Database
 from medledger.ledger.store import Store
 from medledger.projections.reprojection import project_all
 from medledger.schemas.canonical import Document
@@ -43,7 +43,9 @@ def move(folder: Folder, to: str, owner: str | None) -> Document:
         elif held_checkpoint(target) == held_checkpoint(source):
             copied = _rehashed(target)
         else:
-            raise ConflictError(f"{objection_to(MOVED)}, and {target} does not hold that copy")
+            raise ConflictError(
+                f"the ledger was moved already, and {target} does not hold that copy"
+            )
         try:
             disk.save(folder.settings, settings)
         except OSError as error:

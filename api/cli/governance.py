@@ -16,11 +16,11 @@ from medledger.api.cli.options import (
     Reason,
     Simulated,
     Url,
-    key_text,
     moment,
     time_ahead,
 )
 from medledger.api.cli.output import emit, show_json
+from medledger.runtime.keys import key_text
 from medledger.standards.medeval.weights import parse_weights
 
 spec = Typer(help="Versions of MedEval-1, and their weights.", no_args_is_help=True)

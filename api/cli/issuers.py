@@ -8,8 +8,9 @@ from typer import Argument, Option, Typer
 
 from medledger.api.cli import views
 from medledger.api.cli.client import connect
-from medledger.api.cli.options import HERE, AsOf, Data, DryRun, Json, Reason, Url, key_text, moment
+from medledger.api.cli.options import HERE, AsOf, Data, DryRun, Json, Reason, Url, moment
 from medledger.api.cli.output import emit, say, show
+from medledger.runtime.keys import key_text
 from medledger.schemas.refusals import ConflictError
 
 issuer = Typer(help="The keys of passport issuers.", no_args_is_help=True)

@@ -7,10 +7,10 @@ from typer import Argument, Exit, Option
 
 from medledger.api.cli import views
 from medledger.api.cli.client import connect
-from medledger.api.cli.options import HERE, Data, Json, Url, key_text, require_new, time_ahead
+from medledger.api.cli.options import HERE, Data, Json, Url, require_new, time_ahead
 from medledger.api.cli.output import emit, indented, say, show
 from medledger.ledger.clock import Clock
-from medledger.runtime.keys import read_verifier_key
+from medledger.runtime.keys import key_text, read_verifier_key
 from medledger.schemas.refusals import RefusalError
 from medledger.standards.instants import require_instant
 

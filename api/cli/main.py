@@ -4,8 +4,9 @@ import atexit
 import gc
 import sys
 from collections.abc import Callable
+from typing import Annotated
 
-from typer import Typer
+from typer import Exit, Option, Typer
 
 from medledger.api.cli import (
     access,
@@ -34,7 +35,7 @@ from medledger.api.cli import (
     upkeep,
     webhooks,
 )
-from medledger.api.cli.output import say, show_json
+from medledger.api.cli.output import say, show, show_json
 from medledger.ledger.proofs import ProofError
 from medledger.schemas.refusals import MalformedError, RefusalError
 
@@ -83,6 +84,23 @@ for name, group in {
     app.add_typer(group, name=name)
 
 
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        show(f"medledger {version('medledger')}")
+        raise Exit
+
+
+@app.callback()
+def _before_any_command(
+    _: Annotated[
+        bool, Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:
         arguments = sys.argv[1:]
@@ -93,11 +111,17 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="medledger")
     except (RefusalError, OSError, ProofError) as error:
-        refusal = error if isinstance(error, RefusalError) else MalformedError(str(error))
+        refusal = error if isinstance(error, RefusalError) else MalformedError(_cause(error))
         say(f"medledger: {refusal}")
         if "--json" in arguments:
             show_json(refusal.problem())
         sys.exit(1)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)
 
 
 def _shared_options_last(arguments: list[str]) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from medledger.ledger.clock import Clock
+from medledger.runtime.keys import key_text
 from medledger.schemas.refusals import ConflictError, InvalidError
 from medledger.service.folder import DEFAULT_FOLDER
 from medledger.standards.instants import format_instant, parse_instant, parse_span, require_instant
@@ -55,13 +56,6 @@ PassportName = Annotated[
 Generation = Annotated[str, Argument(help="The sealed set's name.")]
 OnlyModel = Annotated[str | None, Option(help="Only this model's.")]
 Port = Annotated[int, Option(min=1, max=65535, help="The port to listen on.")]
-
-
-def key_text(given: str) -> str:
-    """A public key, or a `.pub` file's. No other file is read: a secret key looks just the same."""
-    return (
-        Path(given).read_text("utf-8-sig", "replace").strip() if given.endswith(".pub") else given
-    )
 
 
 def named_key_text(given: str) -> str:

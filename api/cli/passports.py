@@ -19,11 +19,11 @@ from medledger.api.cli.options import (
     Reason,
     Url,
     complete,
-    key_text,
 )
 from medledger.api.cli.output import emit
 from medledger.api.cli.results import result_digest
 from medledger.ledger.disk import read_document
+from medledger.runtime.keys import key_text
 from medledger.schemas.canonical import Document, digest_of
 from medledger.schemas.refusals import InvalidError, NotFoundError
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from medledger.api.cli.options import Json, Port, key_text
+from medledger.api.cli.options import Json, Port
 from medledger.api.cli.output import emit, say, show, show_json
 from medledger.api.cli.serving import require_free
 from medledger.ledger.clock import Clock
@@ -180,7 +180,7 @@ def serve(
         policy,
         log_dir=log_dir,
         share_envelopes=share_envelopes,
-        issuer_keys=list(map(key_text, issuer_key or ())),
+        issuer_keys=issuer_key or (),
         ledger=Ledger(url, key=key) if url and key else None,
         status_max_age=status_max_age,
         key_file=key_file,

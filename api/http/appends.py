@@ -1,6 +1,8 @@
-"""`POST /v1/decisions` as bare ASGI: the one route that runs thousands of times a second."""
+"""What hosts post, as bare ASGI: the two routes that run thousands of times a second."""
 
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
 import orjson
 from starlette.concurrency import run_in_threadpool
@@ -11,15 +13,25 @@ from medledger.api.http.bodies import read_body
 from medledger.api.http.requests import caller_of
 from medledger.api.http.responses import as_problem, status_of
 from medledger.schemas.canonical import Document, parse_json
-from medledger.schemas.refusals import RefusalError
+from medledger.schemas.refusals import ConflictError, RefusalError
 from medledger.service.callers import Caller
 from medledger.service.core import Service
 from medledger.service.decisions import DecisionBatch
+from medledger.service.runs import Shipment
 from medledger.standards.roles import Permission
+
+T = TypeVar("T")
+
+DECISIONS, RUNS = "/v1/decisions", "/v1/hosts/runs"
 
 _PARSED_INLINE = 64 * 1024
 _SECONDS_REMEMBERED = 1.0
 _JSON = b"content-type", b"application/json"
+_LONG_RUN = 250  # lines that take far longer than a new connection
+_CONFLICTS = {
+    "resume": "the run does not continue the chain: ship again from `position`",
+    "forked": "the ledger holds another history of this chain, and has recorded the fork",
+}
 
 
 class Appender:
@@ -38,6 +50,9 @@ class Appender:
             raise  # for the server's log
         body = orjson.dumps(answer)
         headers = [_JSON, (b"content-length", b"%d" % len(body))]
+        if answer["count"] > _LONG_RUN and scope["path"] == RUNS:
+            # Hosts that connect at once all reach one worker. The next run goes to an idle one.
+            headers.append((b"connection", b"close"))
         await send({"type": "http.response.start", "status": status_of(answer), "headers": headers})
         await send({"type": "http.response.body", "body": body})
 
@@ -46,18 +61,22 @@ class Appender:
         caller, until = self._recent.get(headers.get(b"authorization"), (None, 0.0))
         if caller is None or time.monotonic() > until:
             caller = await self._authenticate(scope, headers.get(b"authorization"), caller)
-        body = await read_body(receive, headers.get(b"content-length"))
+        service, is_run = self._service, scope["path"] == RUNS
+        body = await read_body(receive, headers.get(b"content-length"), is_json=not is_run)
+        if is_run:
+            run = await self._prepared(body, lambda: Shipment(service.memory, body))
+            answer = await service.record_async(caller, run, run.count, ())
+            if reason := _CONFLICTS.get(answer["outcome"]):
+                raise ConflictError(reason, **answer)
+            return answer
         key = headers.get(b"idempotency-key", b"").decode("latin-1")
-        memory = self._service.memory
-        if len(body) <= _PARSED_INLINE:
-            batch = DecisionBatch(memory, parse_json(body), key)
-        else:
-            batch = await self._service.prepare(
-                lambda: DecisionBatch(memory, parse_json(body), key)
-            )
-        return await self._service.record_async(
-            caller, batch, batch.count, batch.retry_keys(caller)
+        batch = await self._prepared(
+            body, lambda: DecisionBatch(service.memory, parse_json(body), key)
         )
+        return await service.record_async(caller, batch, batch.count, batch.retry_keys(caller))
+
+    async def _prepared(self, body: bytes, make: Callable[[], T]) -> T:
+        return make() if len(body) <= _PARSED_INLINE else await self._service.prepare(make)
 
     async def _authenticate(self, scope: Scope, header: bytes | None, was: Caller | None) -> Caller:
         until = time.monotonic() + _SECONDS_REMEMBERED

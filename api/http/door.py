@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from medledger.api.console.signin import COOKIE
 from medledger.api.http import shares
+from medledger.api.http.appends import DECISIONS, RUNS
 from medledger.api.http.metrics import Instruments
 from medledger.api.http.responses import as_problem
 from medledger.api.http.shares import Share
@@ -23,8 +24,7 @@ from medledger.service.settings import Settings
 _log = logging.getLogger(__name__)
 
 _PROBES = ("/livez", "/readyz")
-_DECISIONS = "/v1/decisions"
-_APPENDS = (_DECISIONS, "/v1/hosts/runs")
+_APPENDS = (DECISIONS, RUNS)
 _SWEEP_SECONDS = 10
 HEAD_TOO_LARGE = f"an address and its headers may hold {MAX_HEAD_BYTES:,} bytes at most"
 
@@ -122,7 +122,7 @@ class _Passage:
 
     async def take_turn(self) -> None:
         if self._share and not (self._weight or self.status):
-            is_light = self._scope["path"] == _DECISIONS and self._held
+            is_light = self._scope["path"] == DECISIONS and self._held
             least = shares.DECISION if is_light else shares.ORDINARY
             self._weight = min(max(self._held, least), shares.LARGEST)
             if turn := self._share.take(self._weight):

@@ -4,48 +4,32 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from medledger.api.http.bodies import read_body
+from medledger.api.http.appends import Appender
 from medledger.api.http.openapi import records
-from medledger.api.http.requests import Admin, AsOf, Body, Digest, Ledger, Paged, allowed
-from medledger.api.http.responses import as_json, as_problem, as_recorded
+from medledger.api.http.requests import BEARER, Admin, AsOf, Body, Digest, Ledger, Paged, allowed
+from medledger.api.http.responses import as_json, as_recorded
 from medledger.projections import hosts as known_hosts
 from medledger.projections import policies
 from medledger.schemas import requests
-from medledger.schemas.refusals import ConflictError
 from medledger.schemas.shapes import OBJECT, TEXT
 from medledger.service import evidence, hosts
 from medledger.service.callers import Caller
-from medledger.service.runs import Shipment
 from medledger.standards.roles import Permission
 
 router = APIRouter(prefix="/v1", tags=["Hosts"])
 
 Host = Annotated[Caller, allowed(Permission.RECORD_DECISIONS)]
 _READ_POLICIES = [allowed(Permission.READ_PASSPORTS)]
-_LONG_RUN = 250  # lines that take far longer than a new connection
-_CONFLICTS = {
-    "resume": "the run does not continue the chain: ship again from `position`",
-    "forked": "the ledger holds another history of this chain, and has recorded the fork",
-}
 
 
 class Policies(Paged):
     name: str | None = None
 
 
-@router.post("/hosts/runs", **records(TEXT, media_type="text/plain"))
-async def ship(caller: Host, ledger: Ledger, request: Request) -> Response:
+@router.post("/hosts/runs", dependencies=[BEARER], **records(TEXT, media_type="text/plain"))
+async def ship(ledger: Ledger, request: Request) -> Response:
     """Record a signed run of a host's decision log, and replay its decisions."""
-    data = await read_body(request.receive, request.headers.get("content-length"), is_json=False)
-    shipment = await ledger.prepare(lambda: Shipment(ledger.memory, data))
-    answer = await ledger.record_async(caller, shipment, shipment.count, ())
-    if reason := _CONFLICTS.get(answer["outcome"]):
-        return as_problem(ConflictError(reason, **answer))
-    response = as_recorded(answer)
-    if shipment.count >= _LONG_RUN:
-        # Hosts that connect at once all reach one worker. The next run goes to whichever is idle.
-        response.headers["Connection"] = "close"
-    return response
+    return as_recorded(await Appender(ledger).record(request.scope, request.receive))
 
 
 @router.post("/hosts/keys", **records(requests.HOST_KEY.shape))

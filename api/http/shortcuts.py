@@ -1,4 +1,4 @@
-"""Two routes that skip FastAPI, whose routing and dependencies would cost more than they do."""
+"""Three routes that skip FastAPI, whose routing and dependencies would cost more than they do."""
 
 import asyncio
 import re
@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from fastapi import FastAPI, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from medledger.api.http.appends import Appender
+from medledger.api.http.appends import DECISIONS, RUNS, Appender
 from medledger.api.http.requests import caller_of
 from medledger.api.http.responses import as_json
 from medledger.schemas.canonical import Document
@@ -27,7 +27,7 @@ def with_shortcuts(app: FastAPI) -> ASGIApp:
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
         scope["app"], method, path = app, scope.get("method"), scope.get("path", "")
         handler: ASGIApp = app
-        if method == "POST" and path == "/v1/decisions":
+        if method == "POST" and path in (DECISIONS, RUNS):
             handler = appender
         elif method == "GET" and not scope["query_string"] and (asked := _ENTRY.fullmatch(path)):
             with suppress(RefusalError):  # the route itself says why

@@ -5,6 +5,7 @@ import stat
 import subprocess
 import sys
 from contextlib import closing
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -321,3 +322,11 @@ def test_ordinary_faults_get_a_message(cli):
     (DATA / "ledger.db").unlink()
     assert "holds no ledger" in cli("status", status=1).err
     assert not (DATA / "ledger.db").exists()
+
+
+def test_it_tells_its_version_and_names_a_missing_file_plainly(cli):
+    assert cli("--version").out == f"medledger {version('medledger')}\n"
+    missing = cli(
+        "issuer", "add", "lab", "--public-key", "lab.pub", "--url", "http://[::1]:1", status=1
+    )
+    assert missing.err == "medledger: lab.pub: No such file or directory\n"
