@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, NullPool, create_engine, select
 
+from medledger.audit.grounds import Grounds
 from medledger.audit.history import check_expiries, check_history
 from medledger.audit.logs import Log, Logs
 from medledger.audit.report import Report, only
@@ -36,8 +37,7 @@ def check_meaning(
                     tables.PROJECTIONS.drop_all(connection)
                     tables.PROJECTIONS.create_all(connection)
                 check_history(connection, logs, log, report, progress)
-            spans, job = stretches(log), partial(_sweep, scratch, logs, log, trust)
-            for span, swept in zip(spans, on_every_core(job, spans), strict=True):
+            for span, swept in _sweeps(scratch, logs, log, trust):
                 report.absorb(swept.report)
                 join(chains, swept.joints, report)
                 tally, findings = tally + swept.tally, findings + swept.findings
@@ -62,9 +62,17 @@ def opened(scratch: Path) -> Iterator[Connection]:
         yield connection
 
 
-def _sweep(scratch: Path, logs: Logs, log: Log, trust: Trust, span: range) -> Swept:
-    with opened(scratch) as connection:
-        return Sweep(connection, logs, log, trust).over(span)
+def _sweeps(scratch: Path, logs: Logs, log: Log, trust: Trust) -> Iterator[tuple[range, Swept]]:
+    @cache
+    def grounds() -> Grounds:
+        """Each worker opens its own, after the fork."""
+        connection = stack.enter_context(opened(scratch))
+        return Grounds(connection, trust, has_envelopes=log.reader.bundle.has_attachments)
+
+    with ExitStack() as stack:
+        spans = stretches(log)
+        swept = on_every_core(lambda span: Sweep(grounds(), logs, log, trust).over(span), spans)
+        yield from zip(spans, swept, strict=True)
 
 
 def _check_issuers(connection: Connection, log: Log, trust: Trust, report: Report) -> Counter[str]:

@@ -12,12 +12,10 @@ from hashlib import sha256
 from itertools import groupby
 from typing import NamedTuple
 
-from sqlalchemy import Connection
-
+from medledger.audit.grounds import Grounds
 from medledger.audit.history import MISFITS, UNPROJECTED, first_difference
 from medledger.audit.logs import Log, Logs
 from medledger.audit.report import Report, only
-from medledger.audit.roster import Roster
 from medledger.audit.rows import Rows, line_hash
 from medledger.audit.runs import Joint, Runs
 from medledger.audit.scan import ROUTINE
@@ -25,17 +23,13 @@ from medledger.audit.trust import Trust
 from medledger.ledger.proofs.entry import ERASED, attachment_in, parse_time
 from medledger.ledger.proofs.tiles import TILE_WIDTH
 from medledger.ledger.proofs.tree import digests
-from medledger.ledger.store import FAR
-from medledger.projections import reviewers
-from medledger.projections.reviewers import Known
 from medledger.schemas.canonical import Document, parse_each
 from medledger.schemas.decision import INFERENCE_ENVELOPE
 from medledger.schemas.limits import MAX_BATCH, MAX_LINE_BYTES
-from medledger.standards.decision import CLOCK_LEAD, NEEDING_ENVELOPE, names_in
+from medledger.standards.decision import CLOCK_LEAD, NEEDING_ENVELOPE
 from medledger.standards.findings import Finding, compare_findings
 from medledger.standards.instants import parse_instant
 from medledger.standards.line_findings import BAD_ENVELOPE, UNCHAINED, fault_in, reported_in
-from medledger.standards.moulds import Moulds
 
 _STRETCH = 64 * TILE_WIDTH
 _DECISION = b"decision.recorded"
@@ -61,14 +55,11 @@ def stretches(log: Log) -> list[range]:
 
 
 class Sweep:
-    def __init__(self, connection: Connection, logs: Logs, log: Log, trust: Trust) -> None:
-        self._connection, self._logs, self._log = connection, logs, log
+    def __init__(self, grounds: Grounds, logs: Logs, log: Log, trust: Trust) -> None:
+        self._grounds, self._logs, self._log = grounds, logs, log
         self._report, self._tally, self._findings = Report(), Counter[str](), Counter[str]()
-        self._roster = Roster(connection, trust.host_keys)
-        self._runs = Runs(self._roster, trust, self._tally, self._report)
-        self._changes = [-FAR, *reviewers.changes(connection), FAR]
-        self._known, self._known_until = Known(-FAR), -FAR
-        self._moulds, self._has_envelopes = Moulds(), log.reader.bundle.has_attachments
+        self._runs = Runs(grounds.roster, trust, self._tally, self._report)
+        self._has_envelopes = log.reader.bundle.has_attachments
         # Of the last entry that was read.
         self._whose: tuple[bytes, ...] = ()
         self._kind, self._actor, self._recorded = "", "", 0
@@ -103,7 +94,7 @@ class Sweep:
         attached = [attachment_in(line) or b"" for line in rows.lines]
         envelopes = [e if e and INFERENCE_ENVELOPE.accepts(e) else None for e in rows.envelopes()]
         each = positions, rows.hosted, list(map(hexlify, links)), attached, envelopes
-        for part, cast in self._moulds.cast(*each):
+        for part, cast in self._grounds.known_at(rows.positions[0]).moulds.cast(*each):
             left, previous = self._runs.expected(actor)
             if (
                 cast
@@ -128,7 +119,7 @@ class Sweep:
             if whose != self._whose or whose[0] != _DECISION:
                 self._whose, (self._kind, self._actor, utc) = whose, map(bytes.decode, whose)
                 self._recorded = parse_time(utc)
-                self._objection = self._roster.objection_to(
+                self._objection = self._grounds.roster.objection_to(
                     self._actor, self._kind, seq, self._recorded
                 )
             kind, actor = self._kind, self._actor
@@ -145,8 +136,8 @@ class Sweep:
                 self._runs.close()
                 self._report.lacking["erased payloads"] += "erased" in payload
         if sound:
-            reviewers = [self._known.load(self._connection, names_in(one)) for one in sound]
-            self._moulds.learn(reviewers, sound)
+            reviewers = [self._grounds.reviewer_of(rows.positions[0], one) for one in sound]
+            self._grounds.known_at(rows.positions[0]).moulds.learn(reviewers, sound)
 
     def _decision(
         self,
@@ -185,10 +176,6 @@ class Sweep:
         attachment: bytes,
         envelope: Document | None,
     ) -> str | None:
-        if seq > self._known_until:
-            at = bisect_left(self._changes, seq)
-            self._known, self._known_until = Known(self._changes[at - 1]), self._changes[at]
-            self._moulds = Moulds(is_blind=not self._has_envelopes)
         said, replay = payload["findings"], payload["replay"]
         if (ts := parse_instant(payload["decision"]["ts"])) is None:
             return "the decision has no valid time"
@@ -196,7 +183,7 @@ class Sweep:
         if "attachment" in payload and not is_lacking and not INFERENCE_ENVELOPE.accepts(envelope):
             return "its attachment is not an envelope"
         try:
-            reviewer = self._known.load(self._connection, names_in(payload))
+            reviewer = self._grounds.reviewer_of(seq, payload)
             reviewer.review(payload, envelope, ts, self._recorded)
         except MISFITS:
             return "it rests on a policy or a passport that is not valid"

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import psycopg
@@ -65,12 +65,16 @@ class Trigger:
             return count / (time.perf_counter() - start)
 
 
-@contextmanager
-def eventsourcing(folder: Path) -> Iterator[int]:
-    """Yields its port. uvicorn runs it with the options that `medledger serve` uses."""
-    port = free_port()
+def eventsourcing(folder: Path) -> AbstractContextManager[int]:
     settings = {"PERSISTENCE_MODULE": "eventsourcing.sqlite", "SQLITE_DBNAME": f"{folder}/peer.db"}
-    command = [sys.executable, "-m", "uvicorn", "benchmarks.eventsourcing_app:app"]
+    return under_uvicorn("benchmarks.eventsourcing_app:app", **settings)
+
+
+@contextmanager
+def under_uvicorn(app: str, **settings: str) -> Iterator[int]:
+    """Yields its port. It has the options that `medledger serve` uses."""
+    port = free_port()
+    command = [sys.executable, "-m", "uvicorn", app]
     command += ["--port", str(port), "--log-level", "warning", "--no-access-log"]
     command += ["--no-proxy-headers", "--no-server-header"]
     with subprocess.Popen(command, env=os.environ | settings) as process:

@@ -120,12 +120,15 @@ def one_pass(
     trigger = peers.Trigger(cluster, pool[0])
     figures = _by_shape([trigger.appends(clients, batch, seconds) for clients, batch in SHAPES])
     results["The trigger"] = figures
+    with peers.under_uvicorn("benchmarks.bare_app:app") as port:
+        loads = [drive(port, posts("/", "", pool, 1), n, seconds) for n, _ in SHAPES[:-1]]
+    results["uvicorn, idle"] = _by_shape([load.per_second for load in loads])
     return results
 
 
 def _by_shape(rates: list[float]) -> dict[str, float]:
     names = [f"Batches of {n:,}" if n > 1 else f"One a request, {c} at once" for c, n in SHAPES]
-    return dict(zip(names, rates, strict=True))
+    return dict(zip(names, rates, strict=False))
 
 
 def show(passes: list[dict[str, dict[str, float]]]) -> None:

@@ -1,6 +1,5 @@
 """Reading and writing the log's tables, inside a transaction that the caller holds."""
 
-from binascii import hexlify
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import groupby, pairwise
 from typing import Any, TypeAlias
@@ -12,17 +11,15 @@ from medledger.ledger import tables
 from medledger.ledger.chunks import Packed, pack, unpack
 from medledger.ledger.database import REVISION, objection_to
 from medledger.ledger.proofs import ProofError, tiles
-from medledger.ledger.proofs.entry import ERASED, Columns, Entry, payload_of
+from medledger.ledger.proofs.entry import ERASED, Entry, payload_of
 from medledger.ledger.proofs.note import Checkpoint
 from medledger.ledger.proofs.receipt import Receipt, make_receipt
 from medledger.ledger.proofs.tiles import TILE_HEIGHT, TILE_WIDTH, Tile
 from medledger.ledger.proofs.tree import (
     HASH_SIZE,
-    Frontier,
     Growth,
     Node,
-    check_inclusion,
-    digests,
+    fold,
     leaf_hashes,
     prove_inclusion,
     root_of,
@@ -33,7 +30,7 @@ from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import DamagedError, UnavailableError
 
 # Lower nodes are recomputed from at most 16 entries, which saves seven rows in eight.
-_LOWEST_STORED = 4
+LOWEST_STORED = 4
 _TABLE_OF = {
     tiles.ENTRIES: tables.entries,
     tiles.PAYLOADS: tables.payloads,
@@ -53,6 +50,7 @@ _CHUNKS = (
     " (SELECT coalesce(max(first_seq), ?) FROM {0} WHERE first_seq <= ? AND first_seq > ?)"
 )
 _NO_CHUNK: tuple[int, bytes, list[bytes]] = 0, b"", []
+_edges: dict[Checkpoint, dict[Node, bytes]] = {}
 StoredHead: TypeAlias = tuple[int, str, str, str | None, int]
 
 
@@ -123,7 +121,7 @@ class Store:
             raise DamagedError(f"the stored checkpoint is damaged: {error}") from None
 
     def entry(self, seq: int) -> Entry:
-        return _parse(seq, self.entry_bytes(seq))
+        return parse_entry(seq, self.entry_bytes(seq))
 
     def entry_bytes(self, seq: int) -> bytes:
         return self.lines(tables.entries, range(seq, seq + 1))[0]
@@ -139,7 +137,7 @@ class Store:
             entries, lines = self.lines(tables.entries, span), self.lines(tables.payloads, span)
             for seq in wanted:
                 yield (
-                    _parse(seq, entries[seq - span.start])._replace(seq=seq),
+                    parse_entry(seq, entries[seq - span.start])._replace(seq=seq),
                     lines[seq - span.start],
                 )
 
@@ -168,13 +166,13 @@ class Store:
         return found
 
     def nodes(self, wanted: Collection[Node]) -> dict[Node, bytes]:
-        stored = {self._node_id(node): node for node in wanted if node[0] >= _LOWEST_STORED}
+        stored = {self._node_id(node): node for node in wanted if node[0] >= LOWEST_STORED}
         rows = select_among(self.connection, tables.tree_nodes, stored) if stored else []
         if len(rows) != len(stored):
             raise DamagedError("hashes are missing from tree_nodes")
         found = {stored[node_id]: value for node_id, value in rows}
-        low = sorted((index << h, h) for h, index in wanted if h < _LOWEST_STORED)
-        for _, group in groupby(low, lambda node: node[0] >> _LOWEST_STORED):
+        low = sorted((index << h, h) for h, index in wanted if h < LOWEST_STORED)
+        for _, group in groupby(low, lambda node: node[0] >> LOWEST_STORED):
             near = list(group)
             span = range(near[0][0], max(start + (1 << height) for start, height in near))
             leaves = leaf_hashes(self.lines(tables.entries, span))
@@ -183,12 +181,25 @@ class Store:
                 found[height, start >> height] = root_of(leaves[at : at + (1 << height)])
         return found
 
+    def prove(self, index: int, signed: Checkpoint, height: int = 0) -> list[bytes]:
+        """`prove_inclusion`. Every proof under one checkpoint needs its edge, so that is kept."""
+        if (edge := _edges.get(signed)) is None:
+            edge = self.nodes(right := subtrees(0, signed.size))
+            if fold([edge[node] for node in right]) == signed.root:
+                _edges.clear()
+                _edges[signed] = edge
+
+        def read(wanted: Collection[Node]) -> dict[Node, bytes]:
+            return edge | self.nodes([node for node in wanted if node not in edge])
+
+        return prove_inclusion(index, signed.size, read, height)
+
     def receipt(self, seq: int, checkpoint: str | None = None) -> Receipt:
         """Under the newest checkpoint of the entry's own log, unless an earlier one is given."""
         zero, log = self.log_at(seq)
         span, checkpoint = range(seq, seq + 1), checkpoint or log.checkpoint
         (entry,), (line,) = self.lines(tables.entries, span), self.lines(tables.payloads, span)
-        path = prove_inclusion(seq - zero, Checkpoint.unverified(checkpoint).size, log.nodes)
+        path = log.prove(seq - zero, Checkpoint.unverified(checkpoint))
         return make_receipt(seq - zero, entry, line, path, checkpoint, self.rotations)
 
     def tile(self, tile: Tile) -> bytes:
@@ -206,39 +217,6 @@ class Store:
             return b"".join(leaf_hashes(lines))
         return (tiles.pack_entries if table is tables.entries else tiles.pack_lines)(lines)
 
-    def checked(self, tile: Tile) -> tuple[Columns, list[bytes]]:
-        """A tile's entries and payload lines. Raises on anything that the head does not sign."""
-        span = tile.positions
-        stored, lines = self.lines(tables.entries, span), self.lines(tables.payloads, span)
-        try:
-            columns = Columns.parse(tiles.pack_entries(stored))
-        except (ProofError, OverflowError):
-            columns = None
-        if not columns or hexlify(b"".join(digests(lines))) != b"".join(columns.payload_hashes):
-            for seq, entry, line in zip(span, stored, lines, strict=True):
-                if not _parse(seq, entry).commits_to(line) and line != ERASED:
-                    raise DamagedError(f"the payload of entry {seq} does not match its hash")
-        assert columns  # or one of them would not have parsed
-        # The root over all the tiles is the root of the tree, so each is one leaf of that.
-        count, root = -(-self.size // TILE_WIDTH), Checkpoint.unverified(self.checkpoint).root
-        proof = prove_inclusion(tile.number, self.size, self.nodes, TILE_HEIGHT)
-        try:
-            check_inclusion(root_of(leaf_hashes(stored)), tile.number, count, proof, root)
-        except ProofError:
-            among = f"{span[0]} to {span[-1]}"
-            raise DamagedError(
-                f"entries {among}, or their hashes, are not the signed ones"
-            ) from None
-        return columns, lines
-
-    def check_nodes(self, tile: Tile) -> None:
-        """The stored hashes that a tile's entries complete. Receipts are made of them."""
-        span = tile.positions
-        frontier = Frontier(span.start, self.nodes(subtrees(0, span.start)))
-        fresh = frontier.grow(leaf_hashes(self.lines(tables.entries, span)))
-        if self.nodes(due := fresh.new_from(_LOWEST_STORED)) != due:
-            raise DamagedError(f"a stored hash over entries {span[0]} to {span[-1]} is wrong")
-
     def append(self, first: int, entries: list[bytes], packed: Mapping[int, Packed]) -> None:
         """`packed` holds their payloads and envelopes, by the position at which each lot begins."""
         cuts = [0, *range(TILE_WIDTH - first % TILE_WIDTH, len(entries), TILE_WIDTH), len(entries)]
@@ -253,7 +231,7 @@ class Store:
         insert_rows(self.connection, tables.entries, rows)  # last: nothing may go in below them
 
     def move_head(self, checkpoint: str, rotations: list[str], fresh: Growth) -> None:
-        rows = [(self._node_id(n), value) for n, value in fresh.new_from(_LOWEST_STORED).items()]
+        rows = [(self._node_id(n), value) for n, value in fresh.new_from(LOWEST_STORED).items()]
         insert_rows(self.connection, tables.tree_nodes, sorted(rows))
         change = "UPDATE head SET checkpoint = ?, rotations = ? WHERE base = ?"
         execute(
@@ -307,7 +285,7 @@ class Store:
         return ((index + 1) << height) - self.start << 6 | height
 
 
-def _parse(seq: int, data: bytes) -> Entry:
+def parse_entry(seq: int, data: bytes) -> Entry:
     try:
         return Entry.parse(data)
     except ProofError as error:

@@ -8,6 +8,7 @@ from itertools import groupby, islice, zip_longest
 from sqlalchemy import URL
 
 from medledger.ledger import tables
+from medledger.ledger.checks import checked_tile
 from medledger.ledger.cores import WORTH_WORKERS, in_lots, on_every_core
 from medledger.ledger.database import Database
 from medledger.ledger.events import Run
@@ -73,7 +74,7 @@ def _runs_in(
             raise DamagedError(f"the payload of entry {seq} is gone, with no event to say so")
         return stand_ins()[seq]
 
-    columns, lines = log.checked(Tile.at(tiles.ENTRIES, number, log.size))
+    columns, lines = checked_tile(log, Tile.at(tiles.ENTRIES, number, log.size))
     first = zero + number * TILE_WIDTH
     runs, at = [], max(start - first, 0)
     whose = zip(columns.types, columns.actors, columns.times, strict=True)

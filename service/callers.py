@@ -5,7 +5,9 @@ import os
 from hashlib import sha256
 from typing import NamedTuple, Self
 
-from medledger.projections.access import Token
+from sqlalchemy import Connection
+
+from medledger.projections.access import Token, find_token
 from medledger.schemas.refusals import ForbiddenError, UnauthenticatedError
 from medledger.standards.instants import Instant
 from medledger.standards.roles import PERMISSIONS, Permission
@@ -40,6 +42,11 @@ SCHEDULER = Caller("built-in scheduler", "scheduler")
 def token_sha256(secret: str) -> str:
     """A token is 256 random bits, so a plain hash is as strong as a slow one."""
     return sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def holder_in(connection: Connection, digest: str, now: Instant) -> Caller:
+    token = require_live(find_token(connection, digest), now)
+    return Caller(token.name, token.role, token.actor, digest)
 
 
 def require_live(token: Token | None, now: Instant) -> Token:

@@ -18,13 +18,13 @@ from medledger.ledger.restore_guard import RestoreGuard, Signed, halt
 from medledger.ledger.sequencer import Sequencer
 from medledger.ledger.store import Store
 from medledger.ledger.turn import Turn
-from medledger.projections import access, timeline
+from medledger.projections import timeline
 from medledger.projections.projector import Projections
 from medledger.projections.reviewers import Known
 from medledger.projections.view import View
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import DamagedError, UnavailableError
-from medledger.service.callers import Caller, require_live, token_sha256
+from medledger.service.callers import Caller, holder_in, token_sha256
 from medledger.service.folder import Folder
 from medledger.service.review import Memory
 from medledger.service.settings import Settings, load_settings
@@ -170,8 +170,7 @@ class Service:
 
     def holder_of(self, digest: str) -> Caller:
         with self.database.read() as connection:
-            token = require_live(access.find_token(connection, digest), self.clock.now())
-        return Caller(token.name, token.role, token.actor, digest)
+            return holder_in(connection, digest, self.clock.now())
 
     async def prepare(self, make: Callable[[], T]) -> T:
         """Check a large request, off the event loop.

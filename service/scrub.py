@@ -5,6 +5,7 @@ from hashlib import sha256
 from itertools import islice
 
 from medledger.ledger import tables
+from medledger.ledger.checks import check_nodes, checked_tile
 from medledger.ledger.database import Database
 from medledger.ledger.proofs import ProofError, tiles
 from medledger.ledger.proofs.entry import ERASED, attachment_in
@@ -66,8 +67,8 @@ def rehash(
 
 def _check(store: Store, log: Store, zero: int, tile: Tile) -> None:
     tile = Tile.at(tiles.ENTRIES, tile.number, log.size)
-    rows = zip(log.checked(tile)[1], log.lines(tables.envelopes, tile.positions), strict=True)
-    log.check_nodes(tile)
+    rows = zip(checked_tile(log, tile)[1], log.lines(tables.envelopes, tile.positions), strict=True)
+    check_nodes(log, tile)
     gone = list(erasures.erased_attachments(store.connection, store.size))
     for seq, (line, envelope) in enumerate(rows, zero + tile.positions.start):
         if line == ERASED:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from medledger.audit.trust import Progress
 
 _DOCUMENTS_PER_REQUEST = 2000
+_PLURALS = {"policy": "policies", "shelf": "shelves"}
 
 
 def import_files(
@@ -159,7 +160,7 @@ def _show(summary: Document) -> None:
     for found in summary["findings"]:
         show(f"Finding on {found['place']} (entry {found['seq']}): {found['detail']}")
     kinds = [
-        f"{n:,} {kind if n == 1 else kind.replace('cy', 'cie').replace('lf', 'lve') + 's'}"
+        f"{n:,} {kind if n == 1 else _PLURALS.get(kind, kind + 's')}"
         for kind, n in sorted(summary["recorded"].items())
     ]
     rest = f"{summary['known']:,} recorded before; {len(summary['refused']):,} refused"

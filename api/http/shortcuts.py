@@ -10,11 +10,13 @@ from fastapi import FastAPI, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from medledger.api.http.appends import DECISIONS, RUNS, Appender
-from medledger.api.http.requests import caller_of
+from medledger.api.http.requests import bearer_of
 from medledger.api.http.responses import as_json
+from medledger.projections.view import View
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import RefusalError
 from medledger.service import reading
+from medledger.service.callers import holder_in, token_sha256
 from medledger.standards.roles import Permission
 
 _ENTRY = re.compile("/v1/entries/([0-9]{1,18})")
@@ -41,5 +43,8 @@ def with_shortcuts(app: FastAPI) -> ASGIApp:
 
 
 def _entry(request: Request, seq: int) -> Document:
-    (caller := caller_of(request)).require(Permission.READ_PASSPORTS)
-    return reading.entry(request.app.state.service, caller, seq, None)
+    service, digest = request.app.state.service, token_sha256(bearer_of(request))
+    with service.read() as store:  # one snapshot for both
+        caller = holder_in(store.connection, digest, service.clock.now())
+        caller.require(Permission.READ_PASSPORTS)
+        return reading.entry_in(View(store, store.size, 0), caller, seq)
