@@ -55,6 +55,7 @@ _SAMPLED = """SELECT attrelid::regclass::text, quote_ident(attname)
     WHERE (relnamespace, relowner) = (
         SELECT relnamespace, relowner FROM pg_class WHERE oid = 'head'::regclass
     ) AND relkind = 'r' AND atttypid = 'bytea'::regtype AND attstattarget IS DISTINCT FROM 0"""
+_NEXT_TRANSACTION = "SELECT pg_snapshot_xmax(pg_current_snapshot())::xid::text"
 _OLD_SNAPSHOTS = """SELECT FROM (
     SELECT backend_xmin FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND usesysid IS NOT NULL
         AND coalesce(datname, current_database()) = current_database()
@@ -145,7 +146,7 @@ class Postgres:
     def _outlast_snapshots(self) -> bool:
         """A copy of a table keeps each old row that any snapshot, here or on a standby, can see."""
         with self.read() as connection:
-            ((now,),) = execute(connection, "SELECT pg_snapshot_xmax(pg_current_snapshot())::xid")
+            ((now,),) = execute(connection, _NEXT_TRANSACTION)
         for _ in range(_OLD_SNAPSHOTS_WAIT * 10):
             with self.read() as connection:
                 if not execute(connection, f"SELECT 1 WHERE EXISTS ({_OLD_SNAPSHOTS})", [now]):

@@ -16,8 +16,10 @@ def execute(connection: Connection, statement: str, values: Sequence[Any] = ()) 
         connection.begin()
     driver: Any = connection.connection.driver_connection
     if connection.dialect.name == "postgresql":
-        statement = statement.replace("?", "%b")
-    cursor = driver.execute(statement, values)
+        # As text, bytes would come in hex.
+        cursor = driver.execute(statement.replace("?", "%b"), values, binary=True)
+    else:
+        cursor = driver.execute(statement, values)
     return list(cursor.fetchall()) if cursor.description else []
 
 

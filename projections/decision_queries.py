@@ -1,11 +1,11 @@
 """Finding and counting decisions, from the totals of finished blocks wherever those suffice."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 
 import numpy as np
-from sqlalchemy import select
 
+from medledger.ledger.cores import in_lots
 from medledger.ledger.proofs.entry import Entry
 from medledger.ledger.statements import execute
 from medledger.projections import totals
@@ -13,7 +13,6 @@ from medledger.projections.access import actor_names
 from medledger.projections.erasures import payload_or_stand_in
 from medledger.projections.kinds import DecisionFilter, Kinds
 from medledger.projections.tables import TRAITS
-from medledger.projections.tables import envelope_tags as tags
 from medledger.projections.tally import Tally
 from medledger.projections.totals import block_of, span_of
 from medledger.projections.view import Page, View
@@ -24,6 +23,7 @@ from medledger.standards.instants import format_instant, parse_instant
 
 GROUPINGS = ("host", "day", "passport_id", "passport_sha256", *TRAITS)
 
+_TAGS = "SELECT block, tags FROM envelope_tags WHERE block >= ? AND block < ?"
 _POSITIONS = "SELECT seq FROM decisions WHERE seq >= ? AND seq < ? AND ts >= ? AND ts < ?"
 
 
@@ -112,8 +112,8 @@ def _blocks(
 
 def _tagged(view: View, blocks: range, envelope_hash: str) -> set[int]:
     tag = envelope_tag(envelope_hash)
-    packed = select(tags).where(tags.c.block >= blocks.start, tags.c.block < blocks.stop)
-    rows = view.connection.execute(packed.execution_options(yield_per=16))
+    lots = ([lot.start, lot.stop] for lot in in_lots(blocks, 16))
+    rows = chain.from_iterable(execute(view.connection, _TAGS, lot) for lot in lots)
     native = np.frombuffer(tag.to_bytes(4), np.uint32)
     return {block for block, held in rows if (np.frombuffer(held, np.uint32) == native).any()}
 
