@@ -101,8 +101,11 @@ def served(ledger: Ledger, admin: str, host: str) -> Figures:
         time.sleep(5)  # for the first round of its jobs
         figures |= reads(client)
         size, rng, bearer = size_of(server), Random(2), {"Authorization": f"Bearer {admin}"}
-        proofs = (request("GET", f"/v1/entries/{rng.randrange(size)}", bearer) for _ in range(3000))
-        figures["An entry with its proof, p50, ms"] = drive(server.port, proofs, 1, 5).p50_ms
+        proofs = [request("GET", f"/v1/entries/{rng.randrange(size)}", bearer) for _ in range(3000)]
+        # The second time, the system has their pages. They are too many for any cache of ours.
+        for when in "first", "again":
+            load = drive(server.port, iter(proofs), 1, 60)
+            figures[f"An entry with its proof, {when}, p50, ms"] = load.p50_ms
         for clients in 1, 64:
             before, size = bytes_in(database), size_of(server)
             load = drive(server.port, posts("/v1/decisions", host, pool, 1), clients, 5)
@@ -131,7 +134,10 @@ def measure(data: Path) -> Figures:
 def show(columns: dict[str, Figures], corner: str) -> None:
     print(f"| {corner} | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     for row in next(iter(columns.values())):
-        cells = (f"{one[row]:,.{1 if one[row] < 10 else 0}f}" for one in columns.values())
+        cells = (
+            f"{one[row]:,.{2 if one[row] < 2 else 1 if one[row] < 10 else 0}f}"
+            for one in columns.values()
+        )
         print(f"| {row} | {' | '.join(cells)} |")
 
 

@@ -7,7 +7,6 @@ from typing import NamedTuple, Self
 import zstandard
 
 from medledger.ledger.proofs.tiles import TILE_WIDTH, envelope_line
-from medledger.schemas.lines import split_lines
 
 
 class _Codecs(threading.local):
@@ -36,10 +35,10 @@ def pack(lines: Sequence[bytes]) -> bytes:
     return _codecs.compress(b"\n".join(lines))
 
 
-def unpack(chunk: bytes) -> list[bytes] | None:
-    """None if it is damaged."""
+def unpack(chunk: bytes) -> bytes | None:
+    """Its lines, not yet cut: most readers want few. None if it is damaged."""
     try:
-        return split_lines(_codecs.decompress(chunk))
+        return _codecs.decompress(chunk)
     except (zstandard.ZstdError, TypeError, MemoryError):
         return None
 

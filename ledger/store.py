@@ -27,6 +27,7 @@ from medledger.ledger.proofs.tree import (
 )
 from medledger.ledger.statements import execute, insert_rows, select_among
 from medledger.schemas.canonical import Document
+from medledger.schemas.lines import lines_within, split_lines
 from medledger.schemas.refusals import DamagedError, UnavailableError
 
 # Lower nodes are recomputed from at most 16 entries, which saves seven rows in eight.
@@ -49,7 +50,7 @@ _CHUNKS = (
     "SELECT first_seq, lines FROM {0} WHERE first_seq < ? AND first_seq >="
     " (SELECT coalesce(max(first_seq), ?) FROM {0} WHERE first_seq <= ? AND first_seq > ?)"
 )
-_NO_CHUNK: tuple[int, bytes, list[bytes]] = 0, b"", []
+_NO_CHUNK = 0, None, b""
 _edges: dict[Checkpoint, dict[Node, bytes]] = {}
 StoredHead: TypeAlias = tuple[int, str, str, str | None, int]
 
@@ -64,7 +65,7 @@ class Store:
         self.connection, self._at_most = connection, base
         # Not `cached_property`: before Python 3.12, one stalled read would hold its lock for all.
         self._row = head
-        self._unpacked: dict[Table, tuple[int, bytes, list[bytes]]] = {}
+        self._unpacked: dict[Table, tuple[int, bytes, bytes]] = {}
 
     @property
     def head(self) -> StoredHead:
@@ -145,20 +146,22 @@ class Store:
         return tiles.envelope_of(self.lines(tables.envelopes, range(seq, seq + 1))[0])
 
     def lines(self, table: Table, span: range, *, in_place_of_lost: bytes = b"") -> list[bytes]:
-        first, _, held = self._unpacked.get(table, _NO_CHUNK)
-        if table is tables.entries and first <= span.start < span.stop <= first + len(held):
-            return held[span.start - first : span.stop - first]  # entries never change
+        first, _, text = self._unpacked.get(table, _NO_CHUNK)
+        if table is tables.entries and text and first <= span.start < first + TILE_WIDTH:
+            held = lines_within(text, span.start - first, span.stop - first)
+            if len(held) == len(span):  # entries never change, so the last chunk will do
+                return held
         # A chunk without envelopes is not stored.
         gap = b"" if table is tables.envelopes else in_place_of_lost or None
         found: list[Any] = [gap] * len(span)
         for first, chunk in self._chunks(table, span):
             try:
-                held = self._unpack(table, first, chunk)
+                text = self._unpack(table, first, chunk)
             except DamagedError:
                 if not in_place_of_lost:
                     raise
                 continue
-            held = held[max(span.start - first, 0) : span.stop - first]
+            held = lines_within(text, max(span.start - first, 0), span.stop - first)
             at = max(first - span.start, 0)
             found[at : at + len(held)] = held
         if gap is None and None in found:
@@ -256,7 +259,7 @@ class Store:
             for first, chunk in self._chunks(
                 table, range(start, min(start + 16 * TILE_WIDTH, span.stop))
             ):
-                held = self._unpack(table, first, chunk)
+                held = split_lines(self._unpack(table, first, chunk))
                 lines = [
                     ERASED if one and seq in span else one for seq, one in enumerate(held, first)
                 ]
@@ -271,13 +274,13 @@ class Store:
         rows = execute(self.connection, _CHUNKS.format(table.name), bounds)
         return [(first + start, chunk) for first, chunk in rows] if start else rows
 
-    def _unpack(self, table: Table, first: int, chunk: bytes) -> list[bytes]:
+    def _unpack(self, table: Table, first: int, chunk: bytes) -> bytes:
         """A proof, or a walk from tile to tile, asks for one chunk several times in a row."""
-        _, last, lines = self._unpacked.get(table, _NO_CHUNK)
-        if not (held := lines if last == chunk else unpack(chunk)):
+        _, last, held = self._unpacked.get(table, _NO_CHUNK)
+        if (text := held if last is not None and last == chunk else unpack(chunk)) is None:
             raise DamagedError(f"the chunk of {table.name} at position {first} is unreadable")
-        self._unpacked[table] = first, chunk, held
-        return held
+        self._unpacked[table] = first, chunk, text
+        return text
 
     def _node_id(self, node: Node) -> int:
         """Ordered by the size at which a node is completed, so that rows only go at the end."""

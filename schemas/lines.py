@@ -8,10 +8,15 @@ _less_its_end = itemgetter(slice(-1))
 
 
 def split_lines(data: bytes, most: int | None = None) -> list[bytes]:
-    """As `data.split(b"\\n", most)`, which takes thrice as long over lines as long as ours."""
+    """As `data.split(b"\\n", most)`, which takes twice as long over lines as long as ours."""
     stream = BytesIO(data)
     ended = list(islice(stream, most))
     rest = ended.pop() if ended and not ended[-1].endswith(b"\n") else stream.read()
     lines = list(map(_less_its_end, ended))
     lines.append(rest)
     return lines
+
+
+def lines_within(data: bytes, start: int, stop: int) -> list[bytes]:
+    """As `data.split(b"\\n")[start:stop]`, without keeping the others."""
+    return list(map(_less_its_end, islice(BytesIO(data + b"\n"), start, max(start, stop))))
