@@ -6,9 +6,10 @@ import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from itertools import chain, islice
 from typing import Any, Literal, TypeVar
 
 Task = TypeVar("Task")
@@ -21,23 +22,26 @@ _job: Callable[[Any], Any]
 
 
 def on_every_core(
-    job: Callable[[Task], Outcome], tasks: Sequence[Task], start: Literal["fork", "spawn"] = "fork"
-) -> Iterator[Outcome]:
+    job: Callable[[Task], Outcome],
+    tasks: Iterable[Task],
+    start: Literal["fork", "spawn"] = "fork",
+) -> Generator[Outcome, None, None]:
     """In order. A forked job may hold open files, and is never pickled.
 
     A process with an open database must spawn: a fork would share its connections and its locks.
     """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    if (workers := min(cores or 1, len(tasks))) < 2:
-        yield from map(job, tasks)
+    # Tasks are taken only so far ahead, or they and their outcomes would pile up.
+    first = list(islice(rest := iter(tasks), 4 * (cores or 1)))
+    if (workers := min(cores or 1, len(first))) < 2:
+        yield from map(job, chain(first, rest))
         return
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context(start), _adopt, (job,))
-    lead = 4 * workers  # and no more, or outcomes would pile up before a slow reader
     try:
-        begun = deque(pool.submit(_run, task) for task in tasks[:lead])
-        for at in range(len(tasks)):
+        begun = deque(pool.submit(_run, task) for task in first)
+        while begun:
             outcome = begun.popleft().result()
-            begun += [pool.submit(_run, task) for task in tasks[at + lead : at + lead + 1]]
+            begun += [pool.submit(_run, task) for task in islice(rest, 1)]
             yield outcome
     except BrokenProcessPool:
         raise ChildProcessError("a worker was killed, perhaps for want of memory") from None

@@ -154,7 +154,7 @@ class Store:
         # A chunk without envelopes is not stored.
         gap = b"" if table is tables.envelopes else in_place_of_lost or None
         found: list[Any] = [gap] * len(span)
-        for first, chunk in self._chunks(table, span):
+        for first, chunk in self.chunks(table, span):
             try:
                 text = self._unpack(table, first, chunk)
             except DamagedError:
@@ -256,7 +256,7 @@ class Store:
     def erase(self, table: Table, span: range) -> None:
         """Drop payloads or envelopes. Their entries stay, and so every proof still holds."""
         for start in span[:: 16 * TILE_WIDTH]:
-            for first, chunk in self._chunks(
+            for first, chunk in self.chunks(
                 table, range(start, min(start + 16 * TILE_WIDTH, span.stop))
             ):
                 held = split_lines(self._unpack(table, first, chunk))
@@ -267,7 +267,7 @@ class Store:
                     erased = update(table).values(lines=pack(lines), erasures=table.c.erasures + 1)
                     self.connection.execute(erased.where(table.c.first_seq == first - self.start))
 
-    def _chunks(self, table: Table, span: range) -> list[tuple[int, bytes]]:
+    def chunks(self, table: Table, span: range) -> list[tuple[int, bytes]]:
         start = self.start
         low = span.start - start
         bounds = [span.stop - start, low, low, low - TILE_WIDTH]

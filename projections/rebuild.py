@@ -59,7 +59,7 @@ def rebuild(database: Database) -> Document:
 def check(database: Database) -> Document:
     """Compare row by row. The ledger is only read."""
     with _scratch() as rebuilt, database.read() as live:
-        project_all(store := Store(live), rebuilt, database)
+        project_all(store := Store(live), rebuilt)
         found = list(filter(None, [_difference(table, live, rebuilt) for table in _TABLES]))
         return {"entries": store.size - store.start, "equal": not found, "differences": found}
 
@@ -79,7 +79,7 @@ class _Mending:
     def __init__(self, database: Database, scratch: Connection, mended: set[str]) -> None:
         self._database, self._scratch, self._mended = database, scratch, mended
         with database.read() as live:
-            project_all(store := Store(live), scratch, database)
+            project_all(store := Store(live), scratch)
             # These are replaced whole, in the last step. Emptied projections hold all appends, and
             # would let them through once they were half filled.
             self._at_once: set[Table] = set() if is_whole(store) else set(_TABLES)

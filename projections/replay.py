@@ -1,21 +1,19 @@
 """The stored log as events: every log of it in order, with what stands in for erased payloads."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import cache, partial
-from itertools import groupby, islice, zip_longest
-
-from sqlalchemy import URL
+from itertools import chain, groupby, islice
 
 from medledger.ledger import tables
 from medledger.ledger.checks import checked_tile
 from medledger.ledger.cores import WORTH_WORKERS, in_lots, on_every_core
-from medledger.ledger.database import Database
 from medledger.ledger.events import Run
+from medledger.ledger.excerpt import Excerpt
 from medledger.ledger.proofs import tiles
 from medledger.ledger.proofs.entry import ERASED, parse_time, payload_of
 from medledger.ledger.proofs.tiles import TILE_WIDTH, Tile
-from medledger.ledger.store import FAR, Store, StoredHead
+from medledger.ledger.store import FAR, Store
 from medledger.projections.outlines import Outline, outlined
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import DamagedError
@@ -34,29 +32,26 @@ def replay(store: Store, start: int = -FAR) -> Iterator[list[Run]]:
             yield _runs_in(log, zero, number, start, stand_ins)
 
 
-def replay_outlined(database: Database, store: Store) -> Iterator[Sequence[Run | Outline]]:
-    """The same from the start, on every core. `store` must hold nothing that is not committed."""
+def replay_outlined(store: Store) -> Iterator[Sequence[Run | Outline]]:
+    """The same from the start, on every core if the log is long."""
+    if store.size - store.start < WORTH_WORKERS:
+        yield from replay(store)
+        return
     stand_ins = cache(partial(_stand_ins, store))
     for zero, log in store.logs():
-        lots = in_lots(_numbers(zero, log, -FAR), _TILES_PER_TASK)
-        job = partial(_outline_tiles, database.url, log.head, zero)
-        is_long = log.size >= WORTH_WORKERS
-        outlined_lots = on_every_core(job, lots, "spawn") if is_long else ([] for _ in lots)
-        for lot, outlines in zip(lots, outlined_lots, strict=True):
-            for number, runs in zip_longest(lot, outlines):
-                yield runs or _runs_in(log, zero, number, -FAR, stand_ins)
+        numbers = _numbers(zero, log, -FAR)
+        excerpts = map(partial(Excerpt, log), in_lots(numbers, _TILES_PER_TASK))
+        outlines = on_every_core(partial(_outline_tiles, zero), excerpts, "spawn")
+        for number, runs in zip(numbers, chain.from_iterable(outlines), strict=True):
+            yield runs or _runs_in(log, zero, number, -FAR, stand_ins)
 
 
-def _outline_tiles(
-    url: URL, head: StoredHead, zero: int, numbers: range
-) -> list[list[Run | Outline] | None]:
-    """None for a tile with damage or an erasure, which only the caller's snapshot can judge."""
-    found: list[list[Run | Outline] | None] = [None] * len(numbers)
-    with closing(Database(url)) as database, database.read() as connection:
-        log = Store(connection, head=head)
-        for at, number in enumerate(numbers):
-            with suppress(DamagedError):
-                found[at] = list(map(outlined, _runs_in(log, zero, number, -FAR, dict)))
+def _outline_tiles(zero: int, excerpt: Excerpt) -> list[list[Run | Outline] | None]:
+    """None for a tile with damage or an erasure, which takes the whole log to judge."""
+    found: list[list[Run | Outline] | None] = [None] * len(excerpt.numbers)
+    for at, number in enumerate(excerpt.numbers):
+        with suppress(DamagedError):
+            found[at] = list(map(outlined, _runs_in(excerpt, zero, number, -FAR, dict)))
     return found
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 
 from sqlalchemy import Connection, delete, exc, select
 
-from medledger.ledger.database import Database
 from medledger.ledger.events import Event, Run
 from medledger.ledger.store import Store
 from medledger.ledger.turn import Turn
@@ -33,12 +32,11 @@ _EVIDENCE_TABLES = (
 )
 
 
-def project_all(store: Store, target: Connection, database: Database | None = None) -> None:
-    """With the `database` of which `store` is a snapshot, a long log is read on every core."""
+def project_all(store: Store, target: Connection) -> None:
     PROJECTIONS.create_all(target)
     for table in PROJECTIONS.sorted_tables:
         target.execute(delete(table))
-    _project(replay_outlined(database, store) if database else replay(store), target)
+    _project(replay_outlined(store), target)
 
 
 def project_from(start: int, store: Store, target: Connection) -> None:

@@ -1,7 +1,7 @@
 """Writing a bundle, one tile at a time, from a local ledger or a remote one."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -79,9 +79,12 @@ class _Export:
         lots = in_lots(range(-(-self.size // tiles.TILE_WIDTH)), _TILES_PER_TASK)
         job = partial(self._write_tiles, draft)
         is_shared = self.size >= WORTH_WORKERS and isinstance(draft, Path)  # a zip has one writer
-        done = on_every_core(job, lots, "spawn") if is_shared else map(job, lots)
-        for lot, _ in zip(lots, done, strict=True):
-            progress("Exporting entries", min(lot.stop * tiles.TILE_WIDTH, self.size), self.size)
+        jobs = on_every_core(job, lots, "spawn") if is_shared else (job(lot) for lot in lots)
+        with closing(jobs) as done:  # the workers stop before the draft is removed
+            for lot, _ in zip(lots, done, strict=True):
+                progress(
+                    "Exporting entries", min(lot.stop * tiles.TILE_WIDTH, self.size), self.size
+                )
         with self.source() as read:
             _put(draft, self._upper_files(read), self.prefix)
             lines = read(self.prefix + Tile.at(tiles.PAYLOADS, 0, self.size).path)
@@ -140,5 +143,8 @@ def _put(draft: _Draft, files: Files, prefix: str = "") -> None:
         if isinstance(draft, ZipFile):
             draft.writestr(prefix + path, data)
         else:
-            (file := draft / (prefix + path)).parent.mkdir(parents=True, exist_ok=True)
+            if not (file := draft / (prefix + path)).parent.is_dir():
+                # Never the draft itself: a late worker would make it anew, for anyone to read.
+                for folder in Path(prefix + path).parents[-2::-1]:
+                    (draft / folder).mkdir(exist_ok=True)
             file.write_bytes(data)

@@ -81,8 +81,10 @@ class Moulds:
         """From shipped decisions that have just been reviewed: one of each rule will do."""
         samples: dict[tuple[Any, ...], Document] = {}
         for reviewer, payload in zip(reviewers, payloads, strict=True):
-            if not payload["findings"] and "shipped_as" not in payload:
-                said = payload["decision"]
+            said = payload["decision"]
+            # Any character may part a date from its time, and a quote there would be cut at.
+            is_plain = "shipped_as" not in payload and _needs_no_escape(said["ts"].encode())
+            if is_plain and not payload["findings"]:
                 samples[reviewer, "attachment" in payload, said["rule_id"], *said["unresolved"]] = (
                     payload
                 )

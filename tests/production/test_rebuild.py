@@ -1,5 +1,6 @@
 """Mending the projections of a ledger that serves, and exporting without them."""
 
+import multiprocessing
 import zipfile
 from contextlib import closing
 from pathlib import Path
@@ -7,7 +8,9 @@ from pathlib import Path
 import pytest
 from sqlalchemy import Pool, event
 
+from medledger.api.cli.client import connect
 from medledger.ledger import rows, tables
+from medledger.ledger.store import Store
 from medledger.projections import rebuild, replay, totals
 from medledger.projections.tables import PROJECTIONS
 from medledger.schemas.refusals import DamagedError, UnavailableError
@@ -177,3 +180,26 @@ def test_workers_export_the_files_that_one_process_puts_in_a_zip(live, cli, in_w
         cli("verify", bundle, "--complete", *trust)
         for path in "tile/entries/001", "payloads/001", "attachments/envelopes/001":
             assert Path(bundle, path).read_bytes() == zipfile.Path("one.zip", path).read_bytes()
+
+
+def test_workers_need_no_lock_of_the_database_that_they_rebuild(ledger, in_workers):
+    """An erasure holds these while it waits for the rebuild's snapshot to end."""
+    ledger.decide(700)
+    database = ledger.service.database
+    with database.write(at_leisure=True) as connection:
+        if not database.is_sqlite:
+            connection.exec_driver_sql("LOCK TABLE payloads")
+        tiles = list(replay.replay_outlined(Store(connection)))
+    assert sum(len(run.positions) for runs in tiles for run in runs) == ledger.size
+
+
+def test_an_export_that_is_cut_off_leaves_nothing_behind(lite, tmp_path, in_workers):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    lite.decide([a_submission()] * 3000)
+    with connect(lite.folder.path, None) as client, pytest.raises(KeyboardInterrupt):
+        export.write_bundle(tmp_path / "out/bundle", lite.checkpoint, client.files, interrupt)
+    assert (multiprocessing.active_children(), list((tmp_path / "out").iterdir())) == ([], [])
+    with pytest.raises(FileNotFoundError):
+        export._put(tmp_path / "out/gone", iter([("payloads/000", b"late")]))

@@ -117,3 +117,14 @@ def test_a_clock_far_ahead_is_found_in_a_routine_line(lite, host):
 def test_a_time_too_long_for_the_schema_fills_no_mould(lite, host):
     decide(host, said={"ts": format_instant(START).replace("Z", "0" * 300 + "Z")})
     assert both_ways(lite, host)[1] == 0
+
+
+@pytest.mark.parametrize("parting", ['"', "\\", "é", " "])
+def test_a_time_that_is_oddly_parted_leaves_no_mould_for_broken_json(lite, host, parting):
+    odd = format_instant(START).replace("T", parting)
+    decide(host, said={"ts": odd})
+    assert host.ship().json()["findings"] == []
+    decide(host, said={"ts": odd})
+    host.lines[-1] = host.lines[-1].replace(b'"ts":"2026-03-01\\"', b'"ts":"2026-03-01T09:00:00Z"')
+    (payload,), cast = both_ways(lite, host)
+    assert ("decision" in payload, cast) == (parting != '"', 0)
