@@ -34,8 +34,9 @@ def build(folder: Path, entries: int) -> list[object]:
             for run in islice(workload.runs(seed), entries // CHAINS // workload.RUN_LINES):
                 ledger.do(Shipment(ledger.service.memory, run), host)
             ledger.anchor()
-        ledger.export("plain")
-        ledger.export("whole", attachments=True)
+    for name, *options in ["plain"], ["whole", "--attachments"]:
+        command = [MEDLEDGER, "export", folder / name, "--data", folder / "data", *options]
+        subprocess.run(command, check=True, capture_output=True)
     return ["--key", ledger.folder.verifier_key, "--tsa-root", ledger.folder.builtin_root]
 
 
