@@ -45,7 +45,7 @@ def long_policy() -> Case:
                 "all": [
                     {"path": "inference.site_profile", "op": "==", "value": f"site-{number}"},
                     {"path": "inference.device.vendor", "op": "in", "value": ["a", "b"]},
-                    {"path": "inference.confidence", "op": "<", "value": 0.5 + number / 1000},
+                    {"path": "inference.confidence", "op": "<", "value": 0.8 + number / 1000},
                 ]
             },
             "then": "defer_to_human",
