@@ -45,8 +45,8 @@ def import_files(
 
     Decisions are attributed to whoever imports them, so import a host's with its token. Equal ones
     in one import count as separate inferences. A hash-chained decision log is refused whole if it
-    is broken, and else recorded as unsigned, with the envelopes beside it. One that its gate has
-    begun to ship is refused; do not ship one that you imported.
+    is broken, and else recorded as unsigned, with the envelopes beside it. One whose gate has
+    a ledger, or that was shipped, is refused; do not ship one that you imported.
     """
     from medledger.api.cli.packages import Finds
 
