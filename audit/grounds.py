@@ -18,7 +18,7 @@ class Grounds:
     """Reads projections that hold the whole log."""
 
     def __init__(self, connection: Connection, trust: Trust, *, has_envelopes: bool) -> None:
-        self._connection, self._has_envelopes = connection, has_envelopes
+        self._connection, self.has_envelopes = connection, has_envelopes
         self._changes = [-FAR, *reviewers.changes(connection), FAR]
         self._known = Known(FAR)
         self.roster = Roster(connection, trust.host_keys)
@@ -27,7 +27,7 @@ class Grounds:
         """The passports and policies as they stood before an entry."""
         version = self._changes[bisect_left(self._changes, seq) - 1]
         if version != self._known.version:
-            self._known = Known(version, moulds=Moulds(is_blind=not self._has_envelopes))
+            self._known = Known(version, moulds=Moulds(is_blind=not self.has_envelopes))
         return self._known
 
     def reviewer_of(self, seq: int, decision: Document) -> Reviewer:

@@ -36,7 +36,7 @@ def check_integrity(log: Log, report: Report, progress: Progress) -> None:
         detail = f"it is for {size} entries, which the bundle does not hold"
         report.fail(1, detail, file="checkpoint")
         return
-    numbers = range(reader.start // TILE_WIDTH, -(-size // TILE_WIDTH))
+    numbers = range(reader.start // TILE_WIDTH, tiles.tile_count(size))
     folders = [tiles.ENTRIES, tiles.hash_folder(0), tiles.PAYLOADS]
     folders += [tiles.ENVELOPES] * reader.bundle.has_attachments
     for some in in_lots(numbers, 16) if paths is None else ():

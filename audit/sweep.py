@@ -59,7 +59,6 @@ class Sweep:
         self._grounds, self._logs, self._log = grounds, logs, log
         self._report, self._tally, self._findings = Report(), Counter[str](), Counter[str]()
         self._runs = Runs(grounds.roster, trust, self._tally, self._report)
-        self._has_envelopes = log.reader.bundle.has_attachments
         # Of the last entry that was read.
         self._whose: tuple[bytes, ...] = ()
         self._kind, self._actor, self._recorded = "", "", 0
@@ -84,7 +83,7 @@ class Sweep:
     def _cast(self, rows: Rows) -> None:
         """Decisions of one commit. Where moulds give the very bytes on the log, those are sound."""
         self._read(rows[:1], learns=True)
-        actor, rows = rows.whose[0][1].decode(), rows[1:]
+        actor, rows = self._actor, rows[1:]
         positions, previous = self._runs.expected(actor)
         if self._objection or len(positions) < len(rows.lines):
             self._read(rows)
@@ -103,7 +102,8 @@ class Sweep:
                 and (left.start, previous) == (positions[part.start], links[part.start])
             ):
                 self._runs.take_chained(hashes[part])
-                unseen = 0 if self._has_envelopes else len(cast) - attached[part].count(b"")
+                named = len(cast) - attached[part].count(b"")
+                unseen = 0 if self._grounds.has_envelopes else named
                 self._report.lacking += Counter({"envelopes left out": unseen})
                 self._tally["decisions_reviewed"] += len(cast) - unseen
             else:

@@ -13,7 +13,7 @@ from benchmarks import workload
 from benchmarks.cases import CASES, Case
 from benchmarks.load import drive
 from benchmarks.run import posts, ship, size_of, timed
-from benchmarks.scale import Figures, bytes_in, show
+from benchmarks.scale import Figures, bytes_in, read_ms, show
 from benchmarks.workload import Model
 from medledger import runtime
 from medledger.ledger.clock import Clock
@@ -80,8 +80,7 @@ def served(ledger: Ledger, case: Case, decisions: int) -> Figures:
             "The hosts' page": "/console/hosts",
             "The overview": "/",
         }.items():
-            taken = [client.get(path).raise_for_status().elapsed.total_seconds() for _ in range(5)]
-            figures[f"{name}, ms"] = 1000 * median(taken)
+            figures[f"{name}, ms"] = read_ms(client, path)
     return figures
 
 

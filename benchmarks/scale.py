@@ -86,11 +86,13 @@ def reads(client: httpx.Client) -> Figures:
         for path, verbs in client.get("/openapi.json").json()["paths"].items()
         if "get" in verbs and not any(p["required"] for p in verbs["get"].get("parameters", []))
     ]
-    figures = {}
-    for path in [*(path for path in plain if path not in _LEFT_OUT), *_QUERIES]:
-        taken = [client.get(path).raise_for_status().elapsed.total_seconds() for _ in range(5)]
-        figures[f"`GET {path:.60}`, ms"] = 1000 * median(taken)
-    return figures
+    paths = [*(path for path in plain if path not in _LEFT_OUT), *_QUERIES]
+    return {f"`GET {path:.60}`, ms": read_ms(client, path) for path in paths}
+
+
+def read_ms(client: httpx.Client, path: str) -> float:
+    taken = [client.get(path).raise_for_status().elapsed.total_seconds() for _ in range(5)]
+    return 1000 * median(taken)
 
 
 def served(ledger: Ledger, admin: str, host: str) -> Figures:

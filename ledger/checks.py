@@ -6,7 +6,7 @@ from medledger.ledger import tables
 from medledger.ledger.proofs import ProofError, tiles
 from medledger.ledger.proofs.entry import ERASED, Columns
 from medledger.ledger.proofs.note import Checkpoint
-from medledger.ledger.proofs.tiles import TILE_HEIGHT, TILE_WIDTH, Tile
+from medledger.ledger.proofs.tiles import TILE_HEIGHT, Tile
 from medledger.ledger.proofs.tree import (
     Frontier,
     check_inclusion,
@@ -33,7 +33,7 @@ def checked_tile(log: Store, tile: Tile) -> tuple[Columns, list[bytes]]:
                 raise DamagedError(f"the payload of entry {seq} does not match its hash")
     assert columns  # or one of them would not have parsed
     # The root over all the tiles is the root of the tree, so each is one leaf of that.
-    count, signed = -(-log.size // TILE_WIDTH), Checkpoint.unverified(log.checkpoint)
+    count, signed = tiles.tile_count(log.size), Checkpoint.unverified(log.checkpoint)
     proof = log.prove(tile.number, signed, TILE_HEIGHT)
     try:
         check_inclusion(root_of(leaf_hashes(stored)), tile.number, count, proof, signed.root)

@@ -27,6 +27,7 @@ from sqlalchemy import (
 )
 
 from medledger.ledger import rows
+from medledger.ledger.cores import in_lots
 from medledger.ledger.database import Database
 from medledger.ledger.proofs.tiles import TILE_WIDTH
 from medledger.ledger.store import FAR, Store
@@ -110,8 +111,7 @@ class _Mending:
         self._replayed = store.size
 
     def _screen(self, store: Store) -> None:
-        news = range(self._screened, store.size)
-        pieces = (news[at : at + TILE_WIDTH] for at in range(0, len(news), TILE_WIDTH))
+        pieces = in_lots(range(self._screened, store.size), TILE_WIDTH)
         if store.start != self._start or any(erasures_in(store, piece) for piece in pieces):
             raise _OvertakenError
         self._screened = store.size

@@ -58,7 +58,7 @@ def _outline_tiles(zero: int, excerpt: Excerpt) -> list[list[Run | Outline] | No
 def _numbers(zero: int, log: Store, start: int) -> range:
     """Of the tiles that hold anything from `start` on."""
     first = max(start - zero, 0)
-    return range(first // TILE_WIDTH, -(-log.size // TILE_WIDTH) if first < log.size else 0)
+    return range(first // TILE_WIDTH, tiles.tile_count(log.size) if first < log.size else 0)
 
 
 def _runs_in(

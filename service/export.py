@@ -76,7 +76,7 @@ class _Export:
 
     def write(self, draft: _Draft, progress: Progress) -> str:
         """Returns the checkpoint of the log that this one was recovered from, if any."""
-        lots = in_lots(range(-(-self.size // tiles.TILE_WIDTH)), _TILES_PER_TASK)
+        lots = in_lots(range(tiles.tile_count(self.size)), _TILES_PER_TASK)
         job = partial(self._write_tiles, draft)
         is_shared = self.size >= WORTH_WORKERS and isinstance(draft, Path)  # a zip has one writer
         jobs = on_every_core(job, lots, "spawn") if is_shared else (job(lot) for lot in lots)

@@ -17,7 +17,7 @@ from typer import Argument, Exit, Option
 from medledger.api.cli import views
 from medledger.api.cli.client import remote
 from medledger.api.cli.options import Json, Roots, Url, named_key_text
-from medledger.api.cli.output import emit, progress_bar, show
+from medledger.api.cli.output import cause_of, emit, progress_bar, show
 from medledger.api.cli.timestamps import read_certificates
 from medledger.ledger.clock import Clock
 from medledger.ledger.proofs.note import COSIGNER
@@ -236,9 +236,7 @@ def _unable(error: Exception) -> "Report":
 
     if not (is_expected := isinstance(error, RefusalError | OSError)):
         traceback.print_exception(error)
-    cause = str(error) if is_expected else f"the verifier broke: {error!r}"
-    if isinstance(error, OSError) and error.filename:
-        cause = f"{error.filename}: {error.strerror}"
+    cause = cause_of(error) if is_expected else f"the verifier broke: {error!r}"
     (report := Report()).doubt(1, cause)
     return report
 

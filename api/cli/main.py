@@ -35,7 +35,7 @@ from medledger.api.cli import (
     upkeep,
     webhooks,
 )
-from medledger.api.cli.output import say, show, show_json
+from medledger.api.cli.output import cause_of, say, show, show_json
 from medledger.ledger.proofs import ProofError
 from medledger.schemas.refusals import MalformedError, RefusalError
 
@@ -111,17 +111,11 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="medledger")
     except (RefusalError, OSError, ProofError) as error:
-        refusal = error if isinstance(error, RefusalError) else MalformedError(_cause(error))
+        refusal = error if isinstance(error, RefusalError) else MalformedError(cause_of(error))
         say(f"medledger: {refusal}")
         if "--json" in arguments:
             show_json(refusal.problem())
         sys.exit(1)
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}"
-    return str(error)
 
 
 def _shared_options_last(arguments: list[str]) -> list[str]:

@@ -70,3 +70,10 @@ def progress_bar() -> Iterator["Progress"]:
         yield lambda doing, done, total: bar.update(
             task, description=doing, completed=done, total=total
         )
+
+
+def cause_of(error: BaseException) -> str:
+    """A file's error names the file, and not its number."""
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)

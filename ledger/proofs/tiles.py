@@ -73,8 +73,13 @@ def hash_levels(size: int) -> range:
     return range(-(-size.bit_length() // TILE_HEIGHT))
 
 
+def tile_count(size: int) -> int:
+    """For so many entries or hashes, the last tile perhaps partial."""
+    return -(-size // TILE_WIDTH)
+
+
 def tiles_in(folder: str, size: int) -> Iterator[Tile]:
-    count = -(-(size >> TILE_HEIGHT * _level(folder)) // TILE_WIDTH)
+    count = tile_count(size >> TILE_HEIGHT * _level(folder))
     return (Tile.at(folder, number, size) for number in range(count))
 
 
