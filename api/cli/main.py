@@ -1,87 +1,92 @@
-"""The `medledger` command. Each command imports what it needs when it runs, so help is quick."""
+"""The `medledger` command. It loads only the command that is named, and each command imports the
+rest of what it needs when it runs. So a short one is quick, and so is help.
+"""
 
 import atexit
 import gc
 import sys
-from collections.abc import Callable
+from collections.abc import Iterable
+from pkgutil import resolve_name
 from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from medledger.api.cli import (
-    access,
-    asking,
-    auditing,
-    backtesting,
-    custody,
-    demo,
-    erasure,
-    exporting,
-    governance,
-    hosts,
-    importing,
-    issuers,
-    jobs,
-    passports,
-    qualifications,
-    queries,
-    results,
-    runtime,
-    scoring,
-    serving,
-    setup,
-    surgeval,
-    timestamps,
-    upkeep,
-    webhooks,
-)
 from medledger.api.cli.output import cause_of, say, show, show_json
 from medledger.ledger.proofs import ProofError
 from medledger.schemas.refusals import MalformedError, RefusalError
 
-app = Typer(
-    help="An audit ledger for medical-AI evidence that anyone can verify offline.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
+# Each is a function or a group in this package. Help lists them in this order.
+COMMANDS = {
+    "demo": "demo:demo",
+    "init": "setup:init",
+    "serve": "serving:serve",
+    "status": "queries:status",
+    "import": "importing:import_files",
+    "score": "scoring:score",
+    "evaluate": "scoring:evaluate",
+    "leaderboard": "results:leaderboard",
+    "report-card": "results:report_card",
+    "decisions": "queries:decisions",
+    "exposure": "passports:exposure",
+    "ask": "asking:ask",
+    "backtest": "backtesting:backtest",
+    "acknowledge": "queries:acknowledge",
+    "findings": "queries:findings",
+    "log": "queries:log",
+    "entry": "queries:entry",
+    "schema": "queries:schema",
+    "anchor": "jobs:anchor",
+    "expire": "jobs:expire",
+    "rebuild": "jobs:rebuild",
+    "scrub": "custody:scrub",
+    "recover": "custody:recover",
+    "doctor": "upkeep:doctor",
+    "backup": "upkeep:backup",
+    "restore": "upkeep:restore",
+    "migrate-store": "upkeep:migrate_store",
+    "migrate": "setup:migrate",
+    "export": "exporting:export",
+    "verify": "auditing:verify",
+    "monitor": "auditing:monitor",
+    "witness": "custody:witness",
+    "token": "access:token",
+    "spec": "governance:spec",
+    "interest": "governance:interest",
+    "task": "governance:task",
+    "evaluation": "results:evaluation",
+    "heldout": "results:heldout",
+    "surgeval": "surgeval:surgeval",
+    "qualification": "qualifications:qualification",
+    "issuer": "issuers:issuer",
+    "passport": "passports:passport",
+    "policy": "hosts:policy",
+    "host": "hosts:host",
+    "runtime": "runtime:runtime",
+    "authority": "setup:authority",
+    "key": "custody:key",
+    "erase": "erasure:erase",
+    "hold": "erasure:hold",
+    "webhook": "webhooks:webhook",
+    "clock": "jobs:clock",
+    "timestamp": "timestamps:timestamp",
+}
 
-_COMMANDS: list[Callable[..., None]] = [
-    *(demo.demo, setup.init, serving.serve, queries.status, importing.import_files),
-    *(scoring.score, scoring.evaluate),
-    *(results.leaderboard, results.report_card, queries.decisions, passports.exposure),
-    *(asking.ask, backtesting.backtest, queries.acknowledge),
-    *(queries.findings, queries.log, queries.entry, queries.schema),
-    *(jobs.anchor, jobs.expire, jobs.rebuild, custody.scrub, custody.recover),
-    *(upkeep.doctor, upkeep.backup, upkeep.restore, upkeep.migrate_store, setup.migrate),
-    *(exporting.export, auditing.verify, auditing.monitor, custody.witness),
-]
-for command in _COMMANDS:
-    app.command(command.__name__.removesuffix("_files").replace("_", "-"))(command)
-for name, group in {
-    "token": access.token,
-    "spec": governance.spec,
-    "interest": governance.interest,
-    "task": governance.task,
-    "evaluation": results.evaluation,
-    "heldout": results.heldout,
-    "surgeval": surgeval.surgeval,
-    "qualification": qualifications.qualification,
-    "issuer": issuers.issuer,
-    "passport": passports.passport,
-    "policy": hosts.policy,
-    "host": hosts.host,
-    "runtime": runtime.runtime,
-    "authority": setup.authority,
-    "key": custody.key,
-    "erase": erasure.erase,
-    "hold": erasure.hold,
-    "webhook": webhooks.webhook,
-    "clock": jobs.clock,
-    "timestamp": timestamps.timestamp,
-}.items():
-    app.add_typer(group, name=name)
+
+def application(names: Iterable[str] = COMMANDS) -> Typer:
+    app = Typer(
+        help="An audit ledger for medical-AI evidence that anyone can verify offline.",
+        callback=_before_any_command,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    for name in names:
+        if isinstance(found := resolve_name(f"{__package__}.{COMMANDS[name]}"), Typer):
+            app.add_typer(found, name=name)
+        else:
+            app.command(name)(found)
+    return app
 
 
 def _show_version(is_asked: bool) -> None:
@@ -92,7 +97,6 @@ def _show_version(is_asked: bool) -> None:
         raise Exit
 
 
-@app.callback()
 def _before_any_command(
     _: Annotated[
         bool, Option("--version", callback=_show_version, help="Show the version.")
@@ -108,6 +112,7 @@ def main(arguments: list[str] | None = None) -> None:
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
     arguments = _shared_options_last(arguments)
+    app = application(COMMANDS.keys() & arguments[:1] or COMMANDS)
     try:
         app(arguments, prog_name="medledger")
     except (RefusalError, OSError, ProofError) as error:

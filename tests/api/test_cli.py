@@ -181,12 +181,12 @@ def test_verify_exits_0_1_or_2(cli):
     assert "entry 0 in payloads/000.p/6" in cli("verify", "out", *TRUST, status=1).out
 
 
-def test_the_verifier_loads_no_server_or_http_client(cli):
+def test_the_verifier_loads_no_server_http_client_or_other_command(cli):
     cli("init")
     cli("export", "out")
     script = (
         "import sys, atexit; from medledger.api.cli.main import main;"
-        "heavy = {'medledger.service.core', 'fastapi', 'httpx'};"
+        "heavy = {'medledger.service.core', 'fastapi', 'httpx', 'medledger.api.cli.serving'};"
         "atexit.register(lambda: print(heavy & set(sys.modules))); main()"
     )
     ran = subprocess.run(

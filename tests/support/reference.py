@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator
 from typer import Context
 from typer.main import get_command
 
-from medledger.api.cli.main import app
+from medledger.api.cli.main import application
 from medledger.api.http.app import create_app
 from medledger.api.meanings import FINDINGS
 from medledger.service.settings import Settings
@@ -62,7 +62,7 @@ _SETTINGS = {
 
 def commands(command=None, name="medledger"):
     """Each by its whole name."""
-    command = command or get_command(app)
+    command = command or get_command(application())
     if not hasattr(command, "commands"):
         return {name: command}
     below = sorted(command.commands.items())
