@@ -1,6 +1,7 @@
 """Reads whose answer depends on who asks, and the log's own files and proofs."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -103,6 +104,25 @@ def bundle_file(service: Service, path: str, reader: Caller | None = None) -> by
     if reader and file.folder == ENVELOPES:
         note_tile_read(service, reader, file.positions)
     return file.data
+
+
+class LocalFiles:
+    """An export's source. Each call takes a snapshot: one for all would keep an erasure waiting."""
+
+    def __init__(self, service: Service) -> None:
+        self._folder = service.folder
+        self._service: Service | None = service
+
+    def __getstate__(self) -> Document:
+        """A worker opens the ledger for itself, once. It only reads, and so need not close it."""
+        return vars(self) | {"_service": None}
+
+    @contextmanager
+    def __call__(self) -> Iterator[Callable[[str], bytes]]:
+        self._service = self._service or Service.open(self._folder)
+        with self._service.read_anywhere() as store:
+            logs = store.logs()
+            yield lambda path: file_in(logs, path).data
 
 
 def file_in(logs: list[tuple[int, Store]], path: str) -> BundleFile:

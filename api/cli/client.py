@@ -92,6 +92,7 @@ def connect(
         from medledger.api.http.inprocess import InProcess
         from medledger.service.callers import Caller
         from medledger.service.core import Service
+        from medledger.service.reading import LocalFiles
 
         service = stack.enter_context(closing(Service.open(Folder(data))))
         if anchor_on_exit:
@@ -99,23 +100,13 @@ def connect(
         transport = InProcess(service, None if by_token else Caller.system_user())
         headers = _bearer() if by_token else {}
         http = httpx.Client(transport=transport, base_url="http://ledger", headers=headers)
-        yield Client(http, partial(_local_files, data))
+        yield Client(http, LocalFiles(service))
 
 
 @contextmanager
 def _remote_files(url: str) -> Iterator[Callable[[str], bytes]]:
     with remote(url) as http:
         yield lambda path: send(http, "GET", f"/{path}")
-
-
-@contextmanager
-def _local_files(data: Path) -> Iterator[Callable[[str], bytes]]:
-    from medledger.service.core import Service
-    from medledger.service.reading import file_in
-
-    with closing(Service.open(Folder(data))) as service, service.read_anywhere() as store:
-        logs = store.logs()
-        yield lambda path: file_in(logs, path).data
 
 
 def anchor_before_leaving(service: "Service") -> None:

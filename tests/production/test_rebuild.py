@@ -1,6 +1,7 @@
 """Mending the projections of a ledger that serves, and exporting without them."""
 
 import multiprocessing
+import pickle
 import zipfile
 from contextlib import closing
 from pathlib import Path
@@ -10,13 +11,17 @@ from sqlalchemy import Pool, event
 
 from medledger.api.cli.client import connect
 from medledger.ledger import rows, tables
+from medledger.ledger.excerpt import Excerpt
 from medledger.ledger.store import Store
 from medledger.projections import rebuild, replay, totals
 from medledger.projections.tables import PROJECTIONS
 from medledger.schemas.refusals import DamagedError, UnavailableError
-from medledger.service import export
+from medledger.service import export, recovery
+from medledger.service.core import Service
+from medledger.service.reading import LocalFiles
 from medledger.service.writer import Recorded
-from tests.support.ledgers import a_record, a_submission
+from tests.support.backups import back_up, restore
+from tests.support.ledgers import ADMIN, a_record, a_submission
 from tests.support.load import Hosts, assert_nothing_lost
 from tests.support.server import Server
 
@@ -180,6 +185,59 @@ def test_workers_export_the_files_that_one_process_puts_in_a_zip(live, cli, in_w
         cli("verify", bundle, "--complete", *trust)
         for path in "tile/entries/001", "payloads/001", "attachments/envelopes/001":
             assert Path(bundle, path).read_bytes() == zipfile.Path("one.zip", path).read_bytes()
+
+
+def lose_an_entry_and_recover(ledger):
+    backup = back_up(ledger)
+    ledger.decide()
+    restore(ledger, backup)
+    return recovery.recover(ledger.service, ADMIN, None, "a restore", None)["surviving"]
+
+
+def test_workers_recover_rebuild_and_export_a_recovered_ledger(lite, monkeypatch, request):
+    """Three logs, none a whole number of tiles. The second erases a payload of the first."""
+    batch, database = [a_submission()] * 520, lite.service.database
+    lite.erase("payload", first := lite.decide(batch)["seq"])
+    lite.erase("payload", first + 1 - lose_an_entry_and_recover(lite))
+    lite.decide(batch)
+    lite.anchor()
+    request.getfixturevalue("in_workers")
+    lose_an_entry_and_recover(lite)
+    lite.decide(5)
+
+    own, left_to_parent = replay._runs_in, []
+
+    def noted(log, zero, number, *rest):
+        left_to_parent.extend([] if isinstance(log, Excerpt) else [number])
+        return own(log, zero, number, *rest)
+
+    monkeypatch.setattr(replay, "_runs_in", noted)
+    assert (rebuild.check(database)["equal"], left_to_parent) == (True, [0])
+    shared = lite.folder.path.with_name("shared")
+    export.write_bundle(shared, lite.checkpoint, LocalFiles(lite.service), attachments=True)
+    monkeypatch.undo()
+    assert rebuild.check(database)["equal"]
+    assert files_in(shared) == files_in(lite.export(attachments=True))
+    assert "predecessor/predecessor/payloads/001" in files_in(shared)
+
+
+def files_in(bundle):
+    return {str(p.relative_to(bundle)): p.read_bytes() for p in bundle.rglob("*") if p.is_file()}
+
+
+def test_an_export_opens_the_ledger_once_in_each_process(real, cli, monkeypatch):
+    opened, own = [], Service.open
+    monkeypatch.setattr(Service, "open", lambda folder: opened.append(folder) or own(folder))
+    monkeypatch.setattr(export, "_TILES_PER_TASK", 1)
+    real.decide([a_submission()] * 300)
+    cli("export", "out", "--data", real.folder.path)
+    assert len(opened) == 1
+    in_a_worker = pickle.loads(pickle.dumps(LocalFiles(real.service)))
+    for path in "payloads/000", "tile/entries/000":
+        with in_a_worker() as read:
+            assert read(path) == Path("out", path).read_bytes()
+    in_a_worker._service.close()
+    assert len(opened) == 2
 
 
 def test_workers_need_no_lock_of_the_database_that_they_rebuild(ledger, in_workers):
