@@ -7,7 +7,7 @@ from sqlalchemy import Connection, insert, select
 from medledger.ledger.events import Event
 from medledger.ledger.proofs.entry import ERASED, payload_of
 from medledger.ledger.store import FAR
-from medledger.projections.facts import Fact, facts, page_of_facts
+from medledger.projections.facts import Fact, about_any, facts, facts_on
 from medledger.projections.retries import retry_key
 from medledger.projections.tables import erasures, passports
 from medledger.projections.view import Page, View
@@ -62,9 +62,9 @@ def retention_days(connection: Connection, size: int) -> int | None:
     asked = {
         fact.seq: fact for fact in facts(connection, size, "erasure.requested", about="retention")
     }
-    approvals = facts(connection, size, "erasure.approved")
-    approved = [fact.payload["request"] for fact in approvals if fact.seq > since]
-    return next((asked[seq].payload["days"] for seq in reversed(approved) if seq in asked), None)
+    approvals = about_any(connection, size, "erasure.approved", asked)
+    approved = [(fact.seq, request) for request, fact in approvals.items() if fact.seq > since]
+    return asked[max(approved)[1]].payload["days"] if approved else None
 
 
 def erased_attachments(connection: Connection, size: int) -> Iterable[range]:
@@ -75,16 +75,24 @@ def erased_attachments(connection: Connection, size: int) -> Iterable[range]:
     )
 
 
-def list_erasures(view: View, page: Page) -> Document:
-    approvals = {
-        f.payload["request"]: f for f in facts(view.connection, view.size, "erasure.approved")
-    }
+def list_requests(view: View, page: Page, *, only_waiting: bool = False) -> Document:
+    without = "erasure.approved" if only_waiting else None
+    found = facts_on(view, page, "erasure.requested", without=without)
+    approvals = about_any(view.connection, view.size, "erasure.approved", (f.seq for f in found))
 
     def describe(request: Fact) -> Document:
         approval = approvals.get(request.seq)
         return request.describe() | {"approval": approval and approval.describe()}
 
-    return page_of_facts(view, page, "erasures", "erasure.requested", describe) | {
+    return view.page_of("erasures", found, page, describe)
+
+
+def terms(view: View) -> Document:
+    return {
         "holds": [hold.describe() for hold in holds(view.connection, view.size)],
         "retention_days": retention_days(view.connection, view.size),
     }
+
+
+def list_erasures(view: View, page: Page) -> Document:
+    return list_requests(view, page) | terms(view)

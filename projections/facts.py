@@ -1,9 +1,9 @@
 """Rare events that are read whole, by the name of what they are about."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, LargeBinary, Text, cast, exists, insert, select
 
 from medledger.ledger.events import Event
 from medledger.projections import tables
@@ -79,14 +79,24 @@ def latest_each(connection: Connection, size: int, event_type: str) -> dict[str,
     return {fact.about: fact for fact in facts(connection, size, event_type)}
 
 
-def page_of_facts(
-    view: View,
-    page: Page,
-    name: str,
-    event_type: str,
-    describe: Callable[[Fact], Document] = Fact.describe,
-) -> Document:
-    found = [
-        fact for fact in facts(view.connection, view.size, event_type) if fact.seq > page.cursor
-    ]
-    return view.page_of(name, found, page, describe)
+def about_any(
+    connection: Connection, size: int, event_type: str, seqs: Iterable[int]
+) -> dict[int, Fact]:
+    """The latest about each of these entries that has one."""
+    query = _WITH_THEIR_ENTRIES.where(_facts.c.type == event_type, _facts.c.seq < size)
+    rows = connection.execute(query.where(_facts.c.about.in_(list(map(str, seqs)))))
+    return {int(row.about): Fact(*row) for row in rows}
+
+
+def facts_on(view: View, page: Page, event_type: str, *, without: str | None = None) -> list[Fact]:
+    """As `View.page_rows` gives them. `without` drops those that a fact of that type is about."""
+    query = _WITH_THEIR_ENTRIES.where(_facts.c.type == event_type).order_by(None)
+    if without:
+        later, spelled = _facts.alias(), cast(cast(_facts.c.seq, Text), LargeBinary)
+        naming = later.c.type == without, later.c.about == spelled, later.c.seq < view.size
+        query = query.where(~exists().where(*naming))
+    return [Fact(*row) for row in view.page_rows(query, _facts.c.seq, page)]
+
+
+def page_of_facts(view: View, page: Page, name: str, event_type: str) -> Document:
+    return view.page_of(name, facts_on(view, page, event_type), page, Fact.describe)

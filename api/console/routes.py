@@ -20,12 +20,15 @@ from medledger.api.console.catalogue import MENU, PAGES, Listed
 from medledger.api.console.cells import Link
 from medledger.api.console.pages import (  # noqa: F401 - each lists its pages as it is imported
     actions,
+    anchors,
     backtests,
     boards,
     decision,
     decisions,
     entry,
+    erasures,
     findings,
+    hosts,
     log,
     overview,
     panel,

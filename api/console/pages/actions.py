@@ -17,7 +17,7 @@ from medledger.projections.findings import on_entry
 from medledger.projections.kinds import DecisionFilter
 from medledger.projections.passports import passport_state
 from medledger.projections.tally import Tally
-from medledger.projections.view import EVERYTHING
+from medledger.projections.view import Page
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError, NotFoundError, UnavailableError
 from medledger.service import erasure, evidence, reading
@@ -223,24 +223,20 @@ def _approve(service: Service, caller: Caller, given: _Given) -> Document:
 
 @page("/erasures/approve", Permission.GOVERN, _confirmed(_approve))
 def approve(visit: Visit, request: Position) -> Sheet:
-    for asked in erasures.list_erasures(visit.view, EVERYTHING)["erasures"]:
-        if asked["seq"] == request:
-            stated = {
-                "Request": cells.cell(
-                    request_in_words(asked).capitalize(), visit.entry_url(request)
-                )
-            }
-            stated |= {
-                "Asked by": asked["actor_name"],
-                "The reason that you approve": asked["reason"],
-            }
-            about = [facts("request", "The request", stated)]
-            if spans := spans_of(asked) if "spans" in asked else []:
-                title = f"What it covers: {sum(map(len, spans)):,} in all"
-                about.append(replace(log.listing(visit, "entries", title, spans), limit=10))
-            effect = "This erases at once, and cannot be undone. You must not be who asked for it."
-            return _sheet(visit, "Approve an erasure", effect, about, [])
-    raise NotFoundError(f"entry {request} is not a request for an erasure")
+    found = erasures.list_requests(visit.view, Page(request - 1, 1))["erasures"]
+    if not found or (asked := found[0])["seq"] != request:
+        raise NotFoundError(f"entry {request} is not a request for an erasure")
+    stated = {
+        "Request": cells.cell(request_in_words(asked).capitalize(), visit.entry_url(request)),
+        "Asked by": asked["actor_name"],
+        "The reason that you approve": asked["reason"],
+    }
+    about = [facts("request", "The request", stated)]
+    if spans := spans_of(asked) if "spans" in asked else []:
+        title = f"What it covers: {sum(map(len, spans)):,} in all"
+        about.append(replace(log.listing(visit, "entries", title, spans), limit=10))
+    effect = "This erases at once, and cannot be undone. You must not be who asked for it."
+    return _sheet(visit, "Approve an erasure", effect, about, [])
 
 
 def _hold(given: _Given) -> Document:

@@ -17,13 +17,15 @@ from medledger.api.console.blocks import (
 )
 from medledger.api.console.catalogue import page
 from medledger.api.console.cells import Cell
-from medledger.api.console.pages import findings, passports, registers
+from medledger.api.console.pages import erasures, findings, hosts, passports
 from medledger.api.console.selection import Selection
 from medledger.api.console.visit import Visit
-from medledger.projections import erasures, hosts, timeline
 from medledger.projections import passports as held
+from medledger.projections import timeline
 from medledger.projections.entries import EntryFilter, list_entries
+from medledger.projections.erasures import list_requests
 from medledger.projections.findings import list_findings, on_decisions
+from medledger.projections.hosts import list_hosts
 from medledger.projections.kinds import DecisionFilter
 from medledger.projections.view import EVERYTHING, Page
 from medledger.schemas.tool_events import FROM_FILES
@@ -75,9 +77,9 @@ def attention(visit: Visit, recent: Selection, rows: int = 5) -> Iterator[Block]
     entries = list_findings(view, Page(limit=_MOST_COUNTED), only_open=True)
     groups = [group for group in on_decisions(view, DecisionFilter()) if group["open"]]
     used, in_use = _in_use(visit, recent)
-    silent = [h for h in hosts.list_hosts(view, EVERYTHING)["hosts"] if h["state"] == "silent"]
+    silent = [h for h in list_hosts(view, EVERYTHING)["hosts"] if h["state"] == "silent"]
     due, expiring = _expiring(visit)
-    waiting = [r for r in erasures.list_erasures(view, EVERYTHING)["erasures"] if not r["approval"]]
+    waiting = list_requests(view, Page(limit=1), only_waiting=True)["erasures"]
     found = _concern(
         len(entries["entries"]) + sum(group["open"] for group in groups),
         visit.url("/findings"),
@@ -110,13 +112,13 @@ def attention(visit: Visit, recent: Selection, rows: int = 5) -> Iterator[Block]
         ],
     )
     tables = [
-        *[registers.erasure_table(visit, "Erasures that wait for a second member", waiting)]
+        *[erasures.listing(visit, "Erasures that wait for a second member", only_waiting=True)]
         * bool(waiting),
         *[findings.of_decisions(visit, groups)] * bool(groups),
         *[findings.of_entries(visit, only_open=True)] * bool(entries["entries"]),
         *[in_use] * bool(used),
         *expiring,
-        *[registers.host_table(visit, "Silent hosts", silent)] * bool(silent),
+        *[hosts.listing(visit, "Silent hosts", silent)] * bool(silent),
     ]
     for table in tables:
         table.limit = rows

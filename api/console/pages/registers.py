@@ -1,72 +1,14 @@
-"""The registers: hosts, anchors and witnesses, versions and tasks, interests, roles, erasures."""
+"""The registers: versions and tasks, interests, and roles."""
 
-from collections.abc import Sequence
-
-from medledger.anchors.cosignatures import last_word
 from medledger.api import labels
 from medledger.api.console import cells
-from medledger.api.console.blocks import Asked, Block, Columns, Held, Sheet, Table, facts
+from medledger.api.console.blocks import Asked, Block, Columns, Held, Sheet, Table
 from medledger.api.console.catalogue import page
-from medledger.api.console.cells import Link
-from medledger.api.console.pages import decisions
-from medledger.api.console.selection import Selection
 from medledger.api.console.visit import Visit
-from medledger.ledger.proofs.note import Checkpoint
-from medledger.projections import access, erasures, governance, hosts, timeline
-from medledger.projections.view import EVERYTHING
+from medledger.projections import access, governance
 from medledger.schemas.canonical import Document
 from medledger.service import webhooks
-from medledger.standards.erasure import request_in_words, spans_in_words
 from medledger.standards.roles import Permission
-
-
-@page("/hosts", Permission.READ_LOG)
-def hosts_listed(visit: Visit) -> Sheet:
-    table = host_table(
-        visit, "Hosts that sign their logs", hosts.list_hosts(visit.view, EVERYTHING)["hosts"]
-    )
-    chosen = Selection(signed=False)
-    tally, title = chosen.tally(visit), "Decisions that rest on a token alone, and no signature"
-    unsigned = decisions.by_action(visit, chosen, tally, "unsigned", title, {"Host": "host"})
-    return Sheet(
-        "Hosts",
-        [table, *[unsigned] * bool(tally.total)],
-        "A host runs a model behind a gate, and ships each decision here.",
-    )
-
-
-@page("/anchors", Permission.READ_LOG)
-def anchors(visit: Visit) -> Sheet:
-    columns: Columns = {
-        "Entry": lambda a: visit.entry(a["seq"]),
-        "Timestamped": lambda a: cells.time(a["time_utc"]),
-        "Authority": lambda a: a["authority"],
-        "It is": lambda a: cells.state("self-issued" if a["self_issued"] else "independent"),
-        "Entries covered": lambda a: cells.cell(a["size"], visit.entry_url(a["seq"])),
-    }
-    note = "A self-issued timestamp is the operator's own, and proves nothing against the operator."
-    blocks = [
-        Table(
-            "authorities",
-            "Each authority's last",
-            Held(timeline.newest_anchors(visit.view)),
-            columns,
-            note,
-        ),
-        _witnesses(visit),
-        Table(
-            "anchors",
-            "Every anchor",
-            Asked("anchors", timeline.list_anchors, backwards=True),
-            columns,
-            limit=25,
-        ),
-    ]
-    lead = (
-        "An anchor is a timestamp on the whole log so far. What it covers cannot be"
-        " rewritten unnoticed."
-    )
-    return Sheet("Anchors and witnesses", blocks, lead)
 
 
 @page("/versions", Permission.READ_EVALUATIONS)
@@ -177,88 +119,8 @@ def roles(visit: Visit) -> Sheet:
     return Sheet("Who holds which role", blocks)
 
 
-@page("/erasures", Permission.READ_LOG)
-def erasures_and_holds(visit: Visit) -> Sheet:
-    answer = erasures.list_erasures(visit.view, EVERYTHING)
-    requests = erasure_table(visit, "Requests", answer["erasures"])
-    held = _stated(visit) | {"Hold": lambda h: h["hold"], "Covers": spans_in_words}
-    holds = Table("holds", "Legal holds in force", Held(answer["holds"]), held)
-    holds.actions = lambda h: visit.action(
-        Permission.GOVERN, "Release", "/erasures/release", hold=h["hold"]
-    )
-    days = answer["retention_days"]
-    kept = facts(
-        "retention",
-        "Retention",
-        {"Envelopes and files are kept": f"for {days} days" if days else "for ever"},
-    )
-    links: list[Link] = visit.erasing("Ask for an erasure", "/erasures/request")
-    links += visit.action(Permission.GOVERN, "Place a hold", "/erasures/hold")
-    lead = "An erasure takes two board members, and cannot be undone. A legal hold stops it."
-    return Sheet("Erasures and holds", [requests, holds, kept], lead, links)
-
-
-def erasure_table(visit: Visit, title: str, found: Sequence[Document]) -> Table:
-    asked = _stated(visit) | {
-        "Request": lambda r: request_in_words(r).capitalize(),
-        "State": lambda r: (
-            cells.state("approved", visit.entry_url(r["approval"]["seq"]))
-            if r["approval"]
-            else cells.state("waiting")
-        ),
-    }
-    requests = Table("erasures", title, Held(found[::-1]), asked)
-    requests.actions = lambda r: (
-        []
-        if r["approval"] or r["actor_name"] == visit.caller.name
-        else visit.erasing("Approve", "/erasures/approve", request=r["seq"])
-    )
-    return requests
-
-
-def _stated(visit: Visit) -> Columns:
-    return {
-        "Entry": lambda one: visit.entry(one["seq"]),
-        "Recorded": lambda one: cells.day(one["recorded_utc"]),
-        "By": lambda one: one["actor_name"],
-        "Reason": lambda one: one["reason"],
-    }
-
-
-def host_table(visit: Visit, title: str, found: Sequence[Document]) -> Table:
-    def runs(host: Document) -> str:
-        return visit.url("/entries", actor=host["name"], type="host.shipped")
-
-    columns: Columns = {
-        "Host": lambda h: cells.cell(h["name"], visit.url("/decisions", host=h["name"])),
-        "State": lambda h: cells.state(h["state"]),
-        "Last heard": lambda h: cells.time(
-            max((c["last_heard_utc"] for c in h["chains"]), default=None), runs(h)
-        ),
-        "Lines shipped": lambda h: cells.count(sum(c["lines"] for c in h["chains"]), runs(h)),
-        "Key": lambda h: cells.digest(h["public_key_b64"], visit.entry_url(h["seq"])),
-    }
-    return Table("hosts", title, Held(found), columns, empty="No host has registered a key.")
-
-
 def _version_notes(version: Document, one: Document) -> list[str]:
     notes = [found["detail"] for found in one.get("findings", ())]
     notes += [f"superseded by v{version['superseded_by']}"] * bool(version["superseded_by"])
     until = one.get("comment_until_utc")
     return notes + ([f"open for comment until {cells.day_in_words(until)}"] if until else [])
-
-
-def _witnesses(visit: Visit) -> Table:
-    rows = [
-        (one.key.name, *last_word(visit.view.connection, one.key))
-        for one in visit.service.witnesses
-    ]
-    columns: Columns = {
-        "Witness": lambda w: w[0],
-        "Entries cosigned": lambda w: w[1] and Checkpoint.unverified(w[1]).size,
-        "State": lambda w: cells.state("failing" if w[2] else "current" if w[1] else "waiting"),
-        "Last error": lambda w: w[2],
-    }
-    note = "Cosignatures are not entries, so this shows the present, whatever the date above."
-    empty = "None is set. A witness is another party that would notice two histories."
-    return Table("witnesses", "Witnesses", Held(rows), columns, note * bool(rows), empty)

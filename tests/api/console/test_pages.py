@@ -9,6 +9,7 @@ import pytest
 
 from medledger.api.console.catalogue import MENU, PAGES
 from medledger.audit.verify import verify
+from medledger.projections import facts
 from medledger.schemas.events import ROLES
 from medledger.service import recovery
 from medledger.service.hosts import note_silence
@@ -251,6 +252,36 @@ def test_the_overview_counts_what_needs_attention(story):
     note_silence(story.service, ADMIN, START)
     story.govern("revoked", story.at.passport)
     assert [value for value, _ in figures()[:4]] == [38, 1, 0, 1]
+
+
+def test_pages_read_only_the_requests_for_erasure_that_they_show(ledger, monkeypatch):
+    first, chair = ledger.decide(12)["seq"], ledger.caller("board", "chair")
+    asked = [
+        ledger.state(
+            "erasure.requested", {"part": "attachment", "spans": [[at, at]], "reason": "r"}, chair
+        )["seq"]
+        for at in range(first, first + 12)
+    ]
+    counsel, before = ledger.caller("board", "counsel"), ledger.size - 1
+    for request in asked[2:]:
+        ledger.state("erasure.approved", {"request": request}, counsel)
+    http, read, own = ledger.http(ledger.token("board")), set(), facts.Fact
+
+    def entries(address, **query):
+        return [row["entry"] for row in rows(http, address, "erasures", **query)]
+
+    assert entries("/", limit=1) == asked[1::-1]
+    assert entries("/", as_of=before) == entries("/console/erasures") == asked[::-1]
+    assert http.get(f"/console/erasures/approve?request={asked[0] - 1}").status_code == 404
+    monkeypatch.setattr(facts, "Fact", lambda *row: read.add(row[0]) or own(*row))
+    for address, query, due in [
+        ("/", {}, asked[:2]),
+        ("/console/erasures", {"limit": 1}, asked[-2:]),  # the second says that there are more
+        ("/console/erasures/approve", {"request": asked[0]}, asked[:2]),
+    ]:
+        read.clear()
+        twin(http, address, **query)
+        assert read & set(asked) == set(due)
 
 
 def test_an_empty_ledger_shows_the_next_steps_and_every_page_opens(lite):
