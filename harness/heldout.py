@@ -1,5 +1,6 @@
 """An attempt at a sealed set, as counts. The set is parsed only once its digest has matched."""
 
+from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,15 @@ from medledger.harness.datasets import Dataset, Split
 from medledger.harness.metrics import Outcomes
 from medledger.harness.tables import Table, read_table
 from medledger.harness.tasks import label_column
+from medledger.ledger.clock import Clock
 from medledger.schemas.canonical import Document
+from medledger.standards.instants import format_instant
 from medledger.standards.medeval.heldout import score_micro
+
+
+def class_counts(path: Path, task: Document) -> list[int]:
+    counts = Counter(predictions.read_truth(path, task).cases.labels.tolist())
+    return [counts[label] for label in range(task["n_classes"])]
 
 
 def open_sealed(path: Path, generation: Document, task: Document) -> Table:
@@ -32,10 +40,15 @@ def score_model(sealed: Table, task: Document, reference: str, seed: int) -> Doc
     data = datasets.load(task)
     cases = datasets.test_cases(sealed, task, data.test)
     datasets.require_unseen(sealed, cases, data)
-    return apart(partial(_attempt, data, cases, task["n_classes"], seed), reference)
+    return apart(partial(_fit_and_count, data, cases, task["n_classes"], seed), reference)
 
 
-def _attempt(data: Dataset, cases: Split, classes: int, seed: int, model: Any) -> Document:
+def attempt(generation: Document, model_id: str, counts: Document) -> Document:
+    named = {"generation": generation["generation"], "generation_sha256": generation["sha256"]}
+    return named | {"model_id": model_id, **counts, "timestamp": format_instant(Clock().now())}
+
+
+def _fit_and_count(data: Dataset, cases: Split, classes: int, seed: int, model: Any) -> Document:
     from medledger.harness.adapters import maker_of
     from medledger.harness.fitting import Finished
 

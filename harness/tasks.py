@@ -7,7 +7,7 @@ from medledger.ledger.disk import read_document
 from medledger.schemas.canonical import Document
 from medledger.schemas.governance import TASK_FILE
 from medledger.schemas.refusals import ConflictError, ForbiddenError, InvalidError
-from medledger.standards.medeval.tasks import check_task
+from medledger.standards.medeval.tasks import FIXED, check_task, registration
 
 
 def read_task(path: Path) -> Document:
@@ -26,6 +26,22 @@ def read_task(path: Path) -> Document:
         for member in data.keys() & {"paired", "transfer"}:
             data[member] = {name: str(path.parent / file) for name, file in data[member].items()}
     return task
+
+
+def as_registered(task: Document, registered: Document | None) -> Document:
+    """The ledger has its say on restricted use, and on all that a score depends on."""
+    require_unrestricted(registered := registered or {})
+    fixed = {name: registered[name] for name in FIXED if name in registered}
+    for name, value in fixed.items():
+        if task.get(name, value) != value:
+            raise ConflictError(f"is registered with the {name} {value}", field=task["task"])
+    return task | fixed
+
+
+def pinned_registration(task: Document, result: Document) -> Document:
+    """It holds later results to the test set of this first one."""
+    pin = {name: result[name] for name in result.keys() & {"test_set_sha256"}}
+    return registration(task) | pin
 
 
 def require_unrestricted(task: Document) -> None:

@@ -54,7 +54,7 @@ COMMANDS = {
     "interest": "governance:interest",
     "task": "governance:task",
     "evaluation": "results:evaluation",
-    "heldout": "results:heldout",
+    "heldout": "heldout:heldout",
     "surgeval": "surgeval:surgeval",
     "qualification": "qualifications:qualification",
     "issuer": "issuers:issuer",

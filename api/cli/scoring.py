@@ -15,13 +15,12 @@ from medledger.api.cli import score_views, views
 from medledger.api.cli.client import Client, connect
 from medledger.api.cli.options import HERE, Data, Generation, Json, Url, require_new
 from medledger.api.cli.output import emit, indented, say
-from medledger.ledger.clock import Clock
+from medledger.ledger.disk import write_new
 from medledger.schemas.canonical import Document, digest_of
 from medledger.schemas.governance import MAX_CLASSES
-from medledger.schemas.refusals import ConflictError, InvalidError, NotFoundError
+from medledger.schemas.refusals import InvalidError, NotFoundError
 from medledger.schemas.shapes import MAX_NAME_LENGTH
 from medledger.service.folder import Folder
-from medledger.standards.instants import format_instant
 
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="For all that is drawn at random.")]
 Record = Annotated[bool, Option("--record", help="Record it, and its task if that is new.")]
@@ -57,10 +56,7 @@ def score(
     The table's digest goes into the record, and into a passport's graded_artefact; with several
     tables, into its note. Without --labels, a task file's test split gives the labels.
     """
-    from medledger.harness import datasets
-    from medledger.harness import predictions as tables
-    from medledger.harness.tasks import require_test_set
-    from medledger.ledger.disk import write_new
+    from medledger.harness import vendors
 
     if not (task or classes) or (record and not (task and model)):
         raise InvalidError("give --task and --model; or, for a first look, --classes")
@@ -69,15 +65,7 @@ def score(
     about = _tasks([task], data, url, record)[0] if task else unnamed
     if classes not in (None, about["n_classes"]):
         raise InvalidError(f"the task declares {about['n_classes']}", field="--classes")
-    truth = None
-    if "data" in about:
-        dataset = datasets.load(about)
-        truth = tables.Truth(dataset.test.cases, dataset.sha256)
-        about["test_set_sha256"] = require_test_set(about, truth.cases.digest)
-    truth = tables.read_truth(labels, about) if labels else truth
-    result = tables.score(predictions, about, model or predictions.stem, truth, seed)
-    if "data" in about:
-        result["split_origin"] = dataset.origin
+    result = vendors.score(predictions, about, model or predictions.stem, labels, seed)
     if out:
         write_new(out, indented(result))
     emit(result, as_json, lambda _: score_views.results([result]))
@@ -112,8 +100,6 @@ def evaluate(
     record names the stage and the exception's type. The message may quote data, so it goes only to
     your terminal.
     """
-    from medledger.ledger.disk import write_new
-
     models, results = dict(map(_model, model)), []
     if len(models) < len(model):
         raise InvalidError("two models have one id: write each as ID=module:name", field="--model")
@@ -166,8 +152,7 @@ def score_heldout(
         model, reference = _model(model)
         with _extra():
             counts = heldout.score_model(table, about, reference, seed)
-    attempt = {"generation": generation, "generation_sha256": table.sha256, "model_id": model}
-    attempt |= counts | {"timestamp": format_instant(Clock().now())}
+    attempt = heldout.attempt(found[0], model, counts)
     with connect(data, url) as client:
         answer = client.state(
             "/v1/generations/results", **attempt, simulated=found[0].get("simulated")
@@ -191,22 +176,10 @@ def cases(
 
     They come sorted, and without labels. A file with no ids counts its cases from 0.
     """
-    from medledger.harness import datasets, predictions
-    from medledger.harness.tasks import require_test_set
+    from medledger.harness.vendors import case_ids
 
-    if labels and split is not Split.TEST:
-        raise InvalidError("gives only test cases", field="--labels")
     (about,) = _tasks([task], data, url, False)
-    if labels:
-        found = predictions.read_truth(labels, about).cases
-    elif "data" not in about:
-        raise InvalidError("names no data: give a task file that does, or --labels", field=task)
-    else:
-        dataset = datasets.load(about)
-        require_test_set(about, dataset.test.cases.digest)
-        found = getattr(dataset, split).cases
-    # Not in the file's order, which may be by label.
-    ids = sorted(found.ids.tolist(), key=lambda case: (len(case), case))
+    ids = case_ids(about, split, labels)
     writer = csv.writer(sys.stdout, lineterminator="\n")
     listed = {"task": about["task"], "split": split, "case_ids": ids}
     emit(listed, as_json, lambda _: writer.writerows(zip(["case_id", *ids])))
@@ -220,25 +193,18 @@ def _model(option: str) -> tuple[str, str]:
 
 
 def _tasks(names: list[str], data: Path, url: str | None, records: bool) -> list[Document]:
-    """Task files, or registered tasks. Any ledger at hand has its say on restricted use."""
-    from medledger.harness.tasks import read_task, require_unrestricted
-    from medledger.standards.medeval.tasks import FIXED
+    """Task files, or registered tasks. Any ledger at hand is asked."""
+    from medledger.harness.tasks import as_registered, read_task
 
     files = {name: read_task(Path(name)) for name in names if name.lower().endswith(".json")}
     if not (url or records or len(files) < len(set(names))) and Folder(data).is_empty():
         return list(files.values())
     with connect(data, url) as client:
         known = _registered(client)
-        for name in (name for name in names if name not in files and name not in known):
-            raise NotFoundError("is neither a registered task nor a .json file", field=name)
-        tasks = [files.get(name) or known[name] for name in dict.fromkeys(names)]
-    for task in (task for task in tasks if task["task"] in known):
-        require_unrestricted(before := known[task["task"]])
-        for member in before.keys() & FIXED:
-            if task.setdefault(member, before[member]) != before[member]:
-                reason = f"is registered with the {member} {before[member]}"
-                raise ConflictError(reason, field=task["task"])
-    return tasks
+    for name in (name for name in names if name not in files and name not in known):
+        raise NotFoundError("is neither a registered task nor a .json file", field=name)
+    tasks = [files.get(name) or known[name] for name in dict.fromkeys(names)]
+    return [as_registered(task, known.get(task["task"])) for task in tasks]
 
 
 def _registered(client: Client) -> dict[str, Document]:
@@ -247,12 +213,11 @@ def _registered(client: Client) -> dict[str, Document]:
 
 def _record(task: Document, result: Document, data: Path, url: str | None) -> None:
     """A task is registered for good, so not before its data has been read."""
-    from medledger.standards.medeval.tasks import registration
+    from medledger.harness.tasks import pinned_registration
 
     with connect(data, url) as client:
         if task["task"] not in _registered(client):
-            pin = {name: result[name] for name in result.keys() & {"test_set_sha256"}}
-            client.post("/v1/tasks", registration(task) | pin)
+            client.post("/v1/tasks", pinned_registration(task, result))
         answer = client.post("/v1/evaluations", result)
         say(f"Recorded {result['model_id']} on {result['task']} as entry {answer['seq']}.")
         state = client.get(f"/v1/evaluations/{answer['sha256']}")
