@@ -5,6 +5,14 @@ from collections.abc import Iterator
 from medledger.schemas.canonical import Document
 
 COVERAGE = "value-presence, not combinations of values"
+BACKTEST_FIGURES = {
+    "decisions": "Decisions",
+    "replayed": "Replayed",
+    "changed": "Would change",
+    "newly_stopped": "Newly stopped",
+    "newly_let_through": "Newly let through",
+    "not_replayable": "Not replayed",
+}
 _LABELS = {
     "operators_own": "the operator's own model",
     "train_capped": "training set capped",

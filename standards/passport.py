@@ -34,6 +34,12 @@ TRANSITIONS: dict[str, tuple[frozenset[Status], Status]] = {
     "passport.expired": (LIVE, Status.EXPIRED),
     "passport.revoked": (frozenset(Status) - {Status.REVOKED}, Status.REVOKED),
 }
+# What the board may do, and the event that records it.
+VERBS = {
+    "suspend": "passport.suspended",
+    "reinstate": "passport.reinstated",
+    "revoke": "passport.revoked",
+}
 
 
 def status_at(recorded: Status, expiry: Instant, moment: Instant) -> Status:

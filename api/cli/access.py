@@ -40,7 +40,7 @@ def revoke_token(
     """Revoke tokens, at once and for every process."""
     with connect(data, url) as client:
         answer = client.post("/v1/tokens/revoke", {"name_or_id": name_or_id, "reason": reason})
-        emit(answer, as_json, lambda _: views.recorded(answer, f"Revoked {name_or_id}"))
+        views.emit_recorded(answer, as_json, f"Revoked {name_or_id}")
 
 
 @token.command("confirm")
@@ -53,7 +53,7 @@ def confirm_token(
     """Enable tokens again after a recovery. First make sure that they were not revoked."""
     with connect(data, url) as client:
         answer = client.post("/v1/tokens/confirm", {"name_or_id": name_or_id})
-        emit(answer, as_json, lambda _: views.recorded(answer, f"Confirmed {name_or_id}"))
+        views.emit_recorded(answer, as_json, f"Confirmed {name_or_id}")
 
 
 @token.command("list")

@@ -6,20 +6,15 @@ from typing import Annotated
 import orjson
 from typer import Argument, Option
 
-from medledger.api.cli.client import connect
+from medledger.api.cli.client import connect, given
 from medledger.api.cli.options import HERE, Data, Json, Url, moment
 from medledger.api.cli.output import emit, progress_bar, say, show, table
+from medledger.api.labels import BACKTEST_FIGURES
 from medledger.ledger.disk import read_document
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import UnavailableError
 
-_FIGURES = {
-    "decisions": "Decisions",
-    "changed": "Would change",
-    "newly_stopped": "Newly stopped",
-    "newly_let_through": "Newly let through",
-    "not_replayable": "Not replayed",
-}
+_FIGURES = {name: label for name, label in BACKTEST_FIGURES.items() if name != "replayed"}
 
 
 def backtest(
@@ -42,10 +37,7 @@ def backtest(
     """
     named = {"host": host, "passport": passport, "policy": policy}
     named |= {"since": moment(since, "--since"), "until": moment(until, "--until")}
-    body = {
-        "policy": read_document(draft),
-        "scope": {k: v for k, v in named.items() if v is not None},
-    }
+    body = {"policy": read_document(draft), "scope": given(named)}
     step: Document = {}
     with connect(data, url) as client:
         asked = client.post("/v1/backtests", body)

@@ -31,13 +31,17 @@ class Client:
         self._http, self.files = http, files
 
     def get(self, path: str, /, **query: Any) -> Document:
-        return ask(self._http, "GET", path, params=_given(query))
+        return ask(self._http, "GET", path, params=given(query))
+
+    def pages(self, path: str, limit: int, **query: Any) -> Iterator[Document]:
+        yield (page := self.get(path, limit=limit, **query))
+        while page["next_cursor"] is not None:
+            yield (page := self.get(path, limit=limit, cursor=page["next_cursor"], **query))
 
     def get_all(self, path: str, name: str, **query: Any) -> Document:
         """Every page of a list, less what was recorded after the first page was read."""
-        whole = page = self.get(path, limit=1000, **query)
-        while page["next_cursor"] is not None:
-            page = self.get(path, limit=1000, cursor=page["next_cursor"], **query)
+        whole = next(pages := self.pages(path, 1000, **query))
+        for page in pages:
             whole[name] += [item for item in page[name] if item["seq"] <= whole["as_of"]["seq"]]
         del whole["next_cursor"]
         return whole
@@ -53,15 +57,11 @@ class Client:
 
     def state(self, path: str, dry_run: bool = False, /, **members: Any) -> Document:
         """Post the options that were given."""
-        given = {
-            name: value
-            for name, value in members.items()
-            if value is not None and value is not False
-        }
-        return self.post(path + "?dry_run=true" * dry_run, given)
+        stated = {name: value for name, value in given(members).items() if value is not False}
+        return self.post(path + "?dry_run=true" * dry_run, stated)
 
     def stream(self, path: str, query: Document) -> Iterator[bytes]:
-        return stream(self._http, "GET", path, params=_given(query))
+        return stream(self._http, "GET", path, params=given(query))
 
     def lines(self, path: str, **query: Any) -> Iterator[bytes]:
         """Each as soon as it is whole."""
@@ -71,11 +71,11 @@ class Client:
             yield from whole
 
     def download(self, path: str, **query: Any) -> bytes:
-        return send(self._http, "GET", path, params=_given(query))
+        return send(self._http, "GET", path, params=given(query))
 
 
-def _given(query: Document) -> Document:
-    return {name: value for name, value in query.items() if value is not None}
+def given(options: Document) -> Document:
+    return {name: value for name, value in options.items() if value is not None}
 
 
 @contextmanager

@@ -12,6 +12,8 @@ from medledger.api.cli.options import HERE, Data, Json, Port, Reason, Url
 from medledger.api.cli.output import emit, say, show
 from medledger.api.cli.serving import require_free
 from medledger.api.cli.upkeep import held_checkpoint
+from medledger.ledger.clock import Clock
+from medledger.ledger.proofs.note import check_name
 from medledger.runtime.keys import read_verifier_key
 from medledger.schemas.canonical import Document
 from medledger.service.folder import Folder
@@ -24,11 +26,7 @@ def rotate(data: Data = HERE, url: Url = None, as_json: Json = False) -> None:
     """Replace the key with one that the old key signs. Then give it to the witnesses."""
     with connect(data, url) as client:
         answer = client.post("/v1/key/rotate")
-        emit(
-            answer,
-            as_json,
-            lambda _: views.recorded(answer, f"The key is now {answer['verifier_key']}"),
-        )
+        views.emit_recorded(answer, as_json, f"The key is now {answer['verifier_key']}")
 
 
 def scrub(data: Data = HERE, url: Url = None, as_json: Json = False) -> None:
@@ -85,8 +83,6 @@ def witness(
 
     from medledger.anchors.witness import Witness
     from medledger.api.http.witness import witness_app
-    from medledger.ledger.clock import Clock
-    from medledger.ledger.proofs.note import check_name
 
     check_name(name, "--name")
     require_free(host, port)

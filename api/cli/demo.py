@@ -15,6 +15,8 @@ from medledger.api.cli.client import connect
 from medledger.api.cli.exporting import write_export
 from medledger.api.cli.options import Json
 from medledger.api.cli.output import emit, progress_bar, show
+from medledger.ledger.clock import Clock
+from medledger.ledger.proofs.note import VerifierKey
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import ConflictError
 from medledger.service.folder import Folder
@@ -69,8 +71,6 @@ def _audit(folder: Folder, bundle: Path) -> Document:
     from medledger.anchors.token import read_roots
     from medledger.audit.trust import Trust
     from medledger.audit.verify import verify
-    from medledger.ledger.clock import Clock
-    from medledger.ledger.proofs.note import VerifierKey
     from medledger.service.demo.forgery import raise_a_score
 
     key = VerifierKey.parse(folder.verifier_key.read_text())

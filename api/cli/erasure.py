@@ -75,11 +75,7 @@ def approve(
     """As a second member, approve a request. It takes effect at once, and for good."""
     with connect(data, url, by_token=True) as client:
         answer = client.post("/v1/erasures/approve", {"request": request})
-        emit(
-            answer,
-            as_json,
-            lambda _: views.recorded(answer, f"Approved ({request_in_words(answer)})"),
-        )
+        views.emit_recorded(answer, as_json, f"Approved ({request_in_words(answer)})")
     if not answer["purged"]:
         say("It is erased, but the database's files may hold a copy. Run this again to purge them.")
         raise Exit(1)
@@ -113,7 +109,7 @@ def place(
             reason=reason,
             spans=None if entries is None else parse_spans(entries),
         )
-        emit(answer, as_json, lambda _: views.recorded(answer, f"Placed {name}"))
+        views.emit_recorded(answer, as_json, f"Placed {name}")
 
 
 @hold.command()
@@ -123,7 +119,7 @@ def release(
     """Lift a hold."""
     with connect(data, url) as client:
         answer = client.state("/v1/holds/release", hold=name, reason=reason)
-        emit(answer, as_json, lambda _: views.recorded(answer, f"Released {name}"))
+        views.emit_recorded(answer, as_json, f"Released {name}")
 
 
 def _show_asked(answer: Document) -> None:

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
-import orjson
 from typer import Argument, Option
 
 from medledger.api.cli import views
-from medledger.api.cli.client import Client, connect
+from medledger.api.cli.client import Client, connect, given
 from medledger.api.cli.options import HERE, Data, Json, Url
-from medledger.api.cli.output import emit, progress_bar, say, show
+from medledger.api.cli.output import emit, indented, progress_bar, say, show
 from medledger.api.cli.passports import passport_digest
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError, RefusedError, UnavailableError
@@ -53,14 +52,9 @@ def export(
     that anchor.
     """
     with connect(data, url, anchor_on_exit=False) as client:
-        named = {
-            "passport": passport and passport_digest(client, passport),
-            "model": model,
-            "host": host,
-        }
-        scope = {
-            k: v for k, v in (named | {"since": since, "until": until}).items() if v is not None
-        }
+        passport = passport and passport_digest(client, passport)
+        named = {"passport": passport, "model": model, "host": host}
+        scope = given(named | {"since": since, "until": until})
         if scope and attachments:
             raise InvalidError("goes only with the whole log", field="--attachments")
         written = (
@@ -107,17 +101,10 @@ def _disclose(client: Client, out: Path, scope: Document) -> Document:
 
     def files() -> Iterator[tuple[str, bytes]]:
         nonlocal count
-        page: Document = {"next_cursor": None}
-        while "receipts" not in page or page["next_cursor"] is not None:
-            page = client.get(
-                "/v1/receipts", limit=500, cursor=page["next_cursor"], as_of=as_of, **scope
-            )
+        for page in client.pages("/v1/receipts", 500, as_of=as_of, **scope):
             count += len(page["receipts"])
             for one in page["receipts"]:
-                yield (
-                    f"receipts/{one['seq']}.json",
-                    orjson.dumps(one["receipt"], option=orjson.OPT_INDENT_2),
-                )
+                yield f"receipts/{one['seq']}.json", indented(one["receipt"])
         if not count:
             raise InvalidError("no entry is in this scope")
 

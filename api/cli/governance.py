@@ -20,7 +20,8 @@ from medledger.api.cli.options import (
     time_ahead,
 )
 from medledger.api.cli.output import emit, show_json
-from medledger.runtime.keys import key_text
+from medledger.ledger.disk import read_document
+from medledger.runtime.keys import key_text, read_key
 from medledger.standards.medeval.weights import parse_weights
 
 spec = Typer(help="Versions of MedEval-1, and their weights.", no_args_is_help=True)
@@ -51,7 +52,7 @@ def propose(
         terms = {"weights": parse_weights(weights), "comment_until_utc": until, "note": note}
         answer = client.state("/v1/specs/propose", version=version, **terms, simulated=simulated)
         done = f"v{answer['version']} is open for comment until {views.time(until)}"
-        emit(answer, as_json, lambda _: views.recorded(answer, done))
+        views.emit_recorded(answer, as_json, done)
 
 
 @spec.command()
@@ -70,7 +71,7 @@ def publish(
     terms = {"weighting": name, "effective_utc": moment(effective, "--effective"), "note": note}
     with connect(data, url) as client:
         answer = client.state("/v1/specs/publish", version=version, **terms)
-        emit(answer, as_json, lambda _: views.recorded(answer, f"Published {answer['weighting']}"))
+        views.emit_recorded(answer, as_json, f"Published {answer['weighting']}")
 
 
 @spec.command()
@@ -117,7 +118,7 @@ def declare(
         answer = client.state(
             "/v1/interests", party=party, statement=statement, models=model, is_operator=operator
         )
-        emit(answer, as_json, lambda _: views.recorded(answer, "Declared"))
+        views.emit_recorded(answer, as_json, "Declared")
 
 
 @interest.command("list")
@@ -183,7 +184,7 @@ def add_task(
             reason=reason,
             simulated=simulated,
         )
-        emit(answer, as_json, lambda _: views.recorded(answer, f"Registered {name}"))
+        views.emit_recorded(answer, as_json, f"Registered {name}")
 
 
 @task.command("list")
@@ -207,8 +208,6 @@ def attest(
     as_json: Json = True,
 ) -> None:
     """Print a result record with your attestation. A data holder signs it, offline."""
-    from medledger.ledger.disk import read_document
-    from medledger.runtime.keys import read_key
     from medledger.schemas.evaluation import RESULT_RECORD
     from medledger.standards.medeval import tasks
 

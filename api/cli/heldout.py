@@ -76,7 +76,7 @@ def seal(
             class_counts=counts,
             simulated=simulated,
         )
-        emit(answer, as_json, lambda _: views.recorded(answer, f"Sealed {generation}"))
+        views.emit_recorded(answer, as_json, f"Sealed {generation}")
 
 
 def _counts(stated: str) -> list[int]:

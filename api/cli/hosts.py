@@ -31,7 +31,7 @@ def retire(
     """End a host's key and tokens."""
     with connect(data, url) as client:
         answer = client.post("/v1/hosts/retire", {"name": name, "reason": reason})
-        emit(answer, as_json, lambda _: views.recorded(answer, f"Retired {name}"))
+        views.emit_recorded(answer, as_json, f"Retired {name}")
 
 
 @host.command()
@@ -49,7 +49,7 @@ def rekey(
     with connect(data, url) as client:
         body = {"name": name, "public_key_b64": public_key, "reason": reason}
         answer = client.post("/v1/hosts/rekey", body)
-        emit(answer, as_json, lambda _: views.recorded(answer, f"Rekeyed {name}"))
+        views.emit_recorded(answer, as_json, f"Rekeyed {name}")
 
 
 @policy.command("list")

@@ -11,11 +11,11 @@ from typer import Argument, Exit
 from medledger.api.cli.client import Client, connect
 from medledger.api.cli.files import Found, read_documents
 from medledger.api.cli.options import HERE, Data, Json, Url
-from medledger.api.cli.output import emit, progress_bar, say, show
+from medledger.api.cli.output import emit, progress_bar, refusal_of, say, show
 from medledger.schemas.canonical import Document, canonical_json
 from medledger.schemas.kinds import IN_ORDER, kind_of
 from medledger.schemas.limits import MAX_BODY_BYTES, BodyGauge
-from medledger.schemas.refusals import MalformedError, RefusalError
+from medledger.schemas.refusals import RefusalError
 
 if TYPE_CHECKING:
     from medledger.api.cli.packages import Finds
@@ -46,7 +46,8 @@ def import_files(
     Decisions are attributed to whoever imports them, so import a host's with its token. Equal ones
     in one import count as separate inferences. A hash-chained decision log is refused whole if it
     is broken, and else recorded as unsigned, with the envelopes beside it. One whose gate has
-    a ledger, or that was shipped, is refused; do not ship one that you imported.
+    a ledger, or that was shipped, is refused. Move one that you imported out of its gate's folder:
+    if that gate gets a ledger, it ships all that is there, and those decisions would count twice.
     """
     from medledger.api.cli.packages import Finds
 
@@ -129,7 +130,7 @@ class _Upload:
         try:
             result = self._client.post("/v1/files", packed(path))
         except OSError as error:
-            result = {"refused": MalformedError(str(error)).problem()}
+            result = {"refused": refusal_of(error).problem()}
         except RefusalError as refusal:
             if (problem := refusal.problem())["status"] in (401, 429, 500, 503):
                 raise

@@ -1,16 +1,19 @@
 """The keys of passport issuers."""
 
+import base64
 import shlex
 from pathlib import Path
 from typing import Annotated
 
+from nacl.signing import SigningKey
 from typer import Argument, Option, Typer
 
 from medledger.api.cli import views
 from medledger.api.cli.client import connect
 from medledger.api.cli.options import HERE, AsOf, Data, DryRun, Json, Reason, Url, moment
 from medledger.api.cli.output import emit, say, show
-from medledger.runtime.keys import key_text
+from medledger.ledger.disk import write_new
+from medledger.runtime.keys import key_text, public_key
 from medledger.schemas.refusals import ConflictError
 
 issuer = Typer(help="The keys of passport issuers.", no_args_is_help=True)
@@ -29,13 +32,6 @@ def keygen(
     as_json: Json = False,
 ) -> None:
     """Make a signing key, offline. The public key is printed, and written to FILE.pub."""
-    import base64
-
-    from nacl.signing import SigningKey
-
-    from medledger.ledger.disk import write_new
-    from medledger.runtime.keys import public_key
-
     key = SigningKey.generate()
     try:
         write_new(out, base64.b64encode(bytes(key)) + b"\n", secret=True)
@@ -66,7 +62,7 @@ def add_issuer(
     """Register a key whose passports this ledger takes."""
     with connect(data, url) as client:
         answer = client.post("/v1/issuers", {"name": name, "public_key_b64": key_text(public_key)})
-        emit(answer, as_json, lambda _: views.recorded(answer, f"Registered {name}"))
+        views.emit_recorded(answer, as_json, f"Registered {name}")
 
 
 @issuer.command("list")

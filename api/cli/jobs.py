@@ -93,7 +93,7 @@ def confirm(
     """Vouch for the ledger's clock, so that appends go on. Check it first."""
     with connect(data, url) as client:
         answer = client.post("/v1/clock/confirm", {"reason": reason})
-        emit(answer, as_json, lambda _: views.recorded(answer, f"Confirmed {answer['time_utc']}"))
+        views.emit_recorded(answer, as_json, f"Confirmed {answer['time_utc']}")
 
 
 def _show_expired(answer: Document) -> None:

@@ -11,9 +11,9 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from medledger.api.cli.output import cause_of, say, show, show_json
+from medledger.api.cli.output import show, show_refusal
 from medledger.ledger.proofs import ProofError
-from medledger.schemas.refusals import MalformedError, RefusalError
+from medledger.schemas.refusals import RefusalError
 
 # Each is a function or a group in this package. Help lists them in this order.
 COMMANDS = {
@@ -116,10 +116,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="medledger")
     except (RefusalError, OSError, ProofError) as error:
-        refusal = error if isinstance(error, RefusalError) else MalformedError(cause_of(error))
-        say(f"medledger: {refusal}")
-        if "--json" in arguments:
-            show_json(refusal.problem())
+        show_refusal(error, "--json" in arguments)
         sys.exit(1)
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from medledger.schemas.canonical import Document
+from medledger.schemas.refusals import MalformedError, RefusalError
 from medledger.schemas.text import printable
 
 if TYPE_CHECKING:
@@ -77,3 +78,13 @@ def cause_of(error: BaseException) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     return str(error)
+
+
+def refusal_of(error: Exception) -> RefusalError:
+    return error if isinstance(error, RefusalError) else MalformedError(cause_of(error))
+
+
+def show_refusal(error: Exception, as_json: bool) -> None:
+    say(f"medledger: {(refusal := refusal_of(error))}")
+    if as_json:
+        show_json(refusal.problem())

@@ -28,12 +28,9 @@ class Finds:
 
     def search(self, paths: Sequence[Path]) -> None:
         for path in paths:
-            count = len(self.documents) + len(self.packages) + len(self.refused)
-            is_known = path.resolve() in self.documents | self.packages
+            before, is_known = self._count(), path.resolve() in self.documents | self.packages
             self._visit(path, is_named=True)
-            if not is_known and count == len(self.documents) + len(self.packages) + len(
-                self.refused
-            ):
+            if not is_known and self._count() == before:
                 reason = f"it holds no job, bundle or {', '.join(DOCUMENT_SUFFIXES)} file"
                 self.refused.append((self.name(path), MalformedError(reason)))
 
@@ -42,6 +39,9 @@ class Finds:
         for folder in (folder for folder in self._unpacked if path.is_relative_to(folder)):
             return f"{self._unpacked[folder]}/{path.relative_to(folder)}".removesuffix("/.")
         return os.fsencode(path).decode(errors="replace")
+
+    def _count(self) -> int:
+        return len(self.documents) + len(self.packages) + len(self.refused)
 
     def _visit(self, path: Path, *, is_named: bool = False) -> None:
         name = path.name.lower()

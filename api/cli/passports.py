@@ -109,7 +109,7 @@ def _changing(verb: str) -> Callable[..., None]:
         with connect(data, url) as client:
             path = f"/v1/passports/{passport_digest(client, name)}/{verb}"
             answer = client.post(path, {"reason": reason})
-            emit(answer, as_json, lambda _: views.recorded(answer, f"It is {answer['status']}"))
+            views.emit_recorded(answer, as_json, f"It is {answer['status']}")
 
     return command
 

@@ -19,10 +19,10 @@ from medledger.api.cli.options import (
     Url,
     complete,
 )
-from medledger.api.cli.output import emit, say, show_json
+from medledger.api.cli.output import emit, show_refusal
 from medledger.api.cli.passports import passport_digest
 from medledger.ledger.disk import read_document
-from medledger.schemas.refusals import InvalidError, MalformedError, RefusalError
+from medledger.schemas.refusals import InvalidError, RefusalError
 
 qualification = Typer(
     help="Etalon's qualifications, which `medledger import` records. They are evidence, and not a"
@@ -49,7 +49,7 @@ def add_key(
     """
     with connect(data, url) as client:
         answer = client.state("/v1/qualifications/keys", name=name, public_key=_public_key(key))
-    emit(answer, as_json, lambda _: views.recorded(answer, f"Registered {name}"))
+    views.emit_recorded(answer, as_json, f"Registered {name}")
 
 
 @qualification.command("list")
@@ -108,10 +108,7 @@ def check(
             live = read_document(path) if path else {}
             answer = client.post(f"/v1/qualifications/{_digest(client, name)}/checks", live)
     except (RefusalError, OSError) as error:  # exit 1 would ask for a review
-        refusal = error if isinstance(error, RefusalError) else MalformedError(str(error))
-        say(f"medledger: {refusal}")
-        if as_json:
-            show_json(refusal.problem())
+        show_refusal(error, as_json)
         raise Exit(_COULD_NOT_CHECK) from None
     emit(answer, as_json, qualification_views.check)
     raise Exit(answer["exit_code"])
@@ -136,7 +133,7 @@ def review(
         answer = client.state(
             "/v1/qualifications/review", sha256=_digest(client, name), reason=reason
         )
-    emit(answer, as_json, lambda _: views.recorded(answer, "Reviewed"))
+    views.emit_recorded(answer, as_json, "Reviewed")
 
 
 @qualification.command()
@@ -151,7 +148,7 @@ def bind(
     with connect(data, url) as client:
         pair = {"sha256": passport_digest(client, passport), "qualification": _digest(client, name)}
         answer = client.post("/v1/qualifications/bind", pair)
-    emit(answer, as_json, lambda _: views.recorded(answer, f"Bound {answer['passport_id']}"))
+    views.emit_recorded(answer, as_json, f"Bound {answer['passport_id']}")
 
 
 def _digest(client: Client, name: str) -> str:

@@ -13,6 +13,7 @@ from medledger.api.cli.client import connect
 from medledger.api.cli.options import HERE, AsOf, Data, Json, Reason, Url
 from medledger.api.cli.output import emit, show, show_json
 from medledger.api.meanings import FINDINGS
+from medledger.schemas.decision import ACTIONS
 from medledger.schemas.refusals import InvalidError, RefusedError, UnavailableError
 
 After = Annotated[int | None, Option(metavar="SEQ", help="Begin after this entry.")]
@@ -50,8 +51,6 @@ def decisions(
     policy_version, policy_sha256, passport_id, passport_sha256, finding and unresolved. One
     decision can count under several of the last two.
     """
-    from medledger.schemas.decision import ACTIONS
-
     if action and action not in ACTIONS:
         raise InvalidError(f"must be one of {', '.join(ACTIONS)}", field="--action")
     wanted = {
@@ -108,7 +107,7 @@ def acknowledge(
     """Record that the board has seen a finding."""
     with connect(data, url) as client:
         answer = client.state("/v1/findings/acknowledge", target=seq, code=code, reason=reason)
-        emit(answer, as_json, lambda _: views.recorded(answer, f"Acknowledged {code}"))
+        views.emit_recorded(answer, as_json, f"Acknowledged {code}")
 
 
 def log(

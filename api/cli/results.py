@@ -124,7 +124,7 @@ def retract(
         answer = client.post(
             f"/v1/evaluations/{result_digest(client, sha256)}/retract", {"reason": reason}
         )
-        emit(answer, as_json, lambda _: views.recorded(answer, "Retracted"))
+        views.emit_recorded(answer, as_json, "Retracted")
 
 
 def result_digest(client: Client, digits: str) -> str:

@@ -9,7 +9,14 @@ from medledger.api.cli.options import Json, Port
 from medledger.api.cli.output import emit, say, show, show_json
 from medledger.api.cli.serving import require_free
 from medledger.ledger.clock import Clock
+from medledger.ledger.disk import read_document
+from medledger.runtime import Gate, Ledger, validate_policy
+from medledger.runtime import evaluate as decide
+from medledger.runtime.link import last_seen
+from medledger.runtime.shipper import Shipper, shipped_heads
+from medledger.runtime.verify import chains_in, read_chain
 from medledger.schemas.canonical import Document
+from medledger.schemas.decision import INFERENCE_ENVELOPE
 from medledger.schemas.refusals import InvalidError, RefusalError
 from medledger.standards.instants import format_instant, parse_span
 
@@ -40,14 +47,10 @@ def evaluate(
     as_json: Json = True,
 ) -> None:
     """Print the Decision for one inference or one purchase. Nothing is logged."""
-    from medledger import runtime as library
-    from medledger.ledger.disk import read_document
-    from medledger.schemas.decision import INFERENCE_ENVELOPE
-
     rules, evidence, fields = (
         read_document(p) if p else None for p in (policy, passport, envelope)
     )
-    for warning in library.validate_policy(rules):
+    for warning in validate_policy(rules):
         say(f"Warning: {warning['detail']}")
     if envelope:
         INFERENCE_ENVELOPE.check(fields, "envelope")
@@ -55,7 +58,7 @@ def evaluate(
         raise InvalidError("a passport is a JSON object", field=str(passport))
     now = now or format_instant(Clock().now())
     assert rules is not None
-    show_json(library.evaluate(evidence, fields, rules, now=now, signature_valid=signature_valid))
+    show_json(decide(evidence, fields, rules, now=now, signature_valid=signature_valid))
 
 
 @runtime.command()
@@ -92,8 +95,6 @@ def verify_log(
     as_json: Json = False,
 ) -> None:
     """Recompute a decision log's hash chain. Exits 1, naming the line, if it is broken."""
-    from medledger.runtime.verify import chains_in, read_chain
-
     counts = [sum(1 for _ in read_chain(files)) for files in chains_in(log)]
     found = {"verdict": "verified", "chains": len(counts), "lines": sum(counts)}
     emit(
@@ -111,9 +112,6 @@ def ship(
     as_json: Json = False,
 ) -> None:
     """Ship what stopped gates left in a log folder."""
-    from medledger.runtime import Ledger
-    from medledger.runtime.shipper import Shipper
-
     shipper = Shipper(
         log_dir, Ledger(url, key=key), key_file or log_dir / "host.key", parse_span(keep)
     )
@@ -125,9 +123,6 @@ def ship(
 @runtime.command()
 def head(log_dir: LogDir, as_json: Json = True) -> None:
     """Print how far a log is shipped. An auditor gives it to `verify --host-head`."""
-    from medledger.runtime.link import last_seen
-    from medledger.runtime.shipper import shipped_heads
-
     seen: Document = {"checkpoint": None, "rotations": []} | last_seen(log_dir)
     show_json({"chains": shipped_heads(log_dir), **seen})
 
@@ -143,8 +138,6 @@ def rotate_key(
 
     Give replicas on other machines the new file. Their lines wait meanwhile.
     """
-    from medledger.runtime import Ledger
-
     answer = Ledger(url, key=key).rotate_key(key_file)
     emit(answer, as_json, lambda _: show(f"The new public key is {answer['public_key_b64']}"))
 
@@ -170,7 +163,6 @@ def serve(
     import uvicorn
 
     from medledger.api.http.gate import gate_app
-    from medledger.runtime import Gate, Ledger
 
     require_free("127.0.0.1", port)
     if url and not key:
@@ -190,9 +182,6 @@ def serve(
 
 
 def _validate(path: Path) -> Document:
-    from medledger.ledger.disk import read_document
-    from medledger.runtime import validate_policy
-
     try:
         return {"file": str(path), "valid": True, "warnings": validate_policy(read_document(path))}
     except (RefusalError, OSError) as error:

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from medledger.api.cli import views
 from medledger.api.cli.client import anchor_before_leaving
 from medledger.api.cli.options import HERE, Data, Json, Owner, Roots
 from medledger.api.cli.output import emit, say, show
+from medledger.ledger.clock import Clock
 from medledger.ledger.proofs.note import COSIGNER
 from medledger.runtime.keys import read_verifier_key
 from medledger.schemas.canonical import Document
@@ -82,7 +84,6 @@ def add_authority(
     minutes. A reply is stored only if it verifies under that authority's roots and is within 5
     minutes of the ledger's clock.
     """
-    from medledger.ledger.clock import Clock
     from medledger.service import authorities
 
     (choice,) = _choose([name], tsa_root)
@@ -125,7 +126,6 @@ def _choose(names: Sequence[str], root_files: Sequence[Path] | None) -> list["Ch
 
 
 def create_ledger(folder: Folder, plan: "Plan") -> Document:
-    from medledger.ledger.clock import Clock
     from medledger.service.creation import create
 
     with closing(create(folder, plan, Clock())) as service:
@@ -142,8 +142,6 @@ def create_ledger(folder: Folder, plan: "Plan") -> Document:
 
 
 def _show_created(created: Document) -> None:
-    from medledger.api.cli.views import authority as label
-
     show(f"Made the ledger {created['origin']} in {created['data']}.")
     show(f"Give auditors this key, which is also in log.vkey: {created['verifier_key']}")
-    show(f"Its authorities: {', '.join(map(label, created['authorities']))}")
+    show(f"Its authorities: {', '.join(map(views.authority, created['authorities']))}")

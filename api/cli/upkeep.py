@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option
 from medledger.api.cli.client import connect
 from medledger.api.cli.options import HERE, Data, Json, Owner, Url
 from medledger.api.cli.output import emit, say, show
+from medledger.ledger.disk import read_document
 from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import InvalidError
 from medledger.service.folder import Folder
@@ -87,7 +88,6 @@ def doctor(data: Data = HERE, url: Url = None, as_json: Json = False) -> None:
 def held_checkpoint(path: Path) -> Document:
     """From the restore guard's own file, or from anything that an auditor or a host holds."""
     from medledger.audit.held import read_held
-    from medledger.ledger.disk import read_document
     from medledger.schemas.requests import SEEN
 
     with suppress(InvalidError):

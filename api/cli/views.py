@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from medledger.api.cli.output import show, table
+from medledger.api.cli.output import emit, show, table
 from medledger.schemas.canonical import Document
 
 _MOST_PROBLEMS = 100
@@ -21,6 +21,10 @@ def recorded(answer: Document, what: str) -> None:
     show(f"{what}: entry {answer['seq']}" + ("" if answer["new"] else ", recorded before"))
     for found in answer.get("findings", ()):
         show(f"Finding: {found['detail']}")
+
+
+def emit_recorded(answer: Document, as_json: bool, what: str) -> None:
+    emit(answer, as_json, lambda _: recorded(answer, what))
 
 
 def ground_ended(answer: Document, what: str) -> None:

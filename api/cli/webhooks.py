@@ -37,7 +37,7 @@ def remove(name: Name, data: Data = HERE, url: Url = None, as_json: Json = False
     """Remove one, with whatever it has not taken yet."""
     with connect(data, url) as client:
         answer = client.post("/v1/webhooks/remove", {"name": name})
-        emit(answer, as_json, lambda _: views.recorded(answer, f"Removed {name}"))
+        views.emit_recorded(answer, as_json, f"Removed {name}")
 
 
 @webhook.command("list")

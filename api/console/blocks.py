@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
+import orjson
+
 from medledger.api.console.cells import Link
 from medledger.ledger.store import FAR
 from medledger.projections.view import STREAMED, Page, View
@@ -35,9 +37,8 @@ class Held:
 
     def page(self, view: View, cursor: int | None, limit: int) -> tuple[Sequence[Any], int | None]:
         stop = (start := max(cursor or 0, 0)) + limit
-        return list(map(self.complete, self.items[start:stop])), stop if stop < len(
-            self.items
-        ) else None
+        following = stop if stop < len(self.items) else None
+        return list(map(self.complete, self.items[start:stop])), following
 
     def every(self, service: Service, view: View) -> Iterator[Any]:
         return self.whole() if self.whole else map(self.complete, self.items)
@@ -109,7 +110,10 @@ class Code(Block):
     kind = "code"
     title: str
     text: str
-    is_open: bool = False
+
+
+def json_code(title: str, document: Document) -> Code:
+    return Code(title, orjson.dumps(document, option=orjson.OPT_INDENT_2).decode())
 
 
 @dataclass

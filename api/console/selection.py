@@ -6,9 +6,7 @@ from datetime import date
 from typing import Any, Self
 
 from medledger.api.console import cells, charts
-from medledger.api.console.blocks import (
-    Block,
-)
+from medledger.api.console.blocks import Block
 from medledger.api.console.cells import Cell
 from medledger.api.console.visit import Visit, period_of
 from medledger.api.filters import DecisionQuery
@@ -37,9 +35,8 @@ class Selection(DecisionQuery):
 
     def count(self, visit: Visit, number: int, of: int | None = None, /, **narrower: Any) -> Cell:
         counted = cells.count(number, self.url(visit, **narrower), of)
-        return (
-            counted._replace(href=None) if "" in narrower.values() else counted
-        )  # no filter is blank
+        is_blank = "" in narrower.values()  # which no filter can say
+        return counted._replace(href=None) if is_blank else counted
 
     def whole_period(self) -> Self:
         return type(self)(start=self.start, end=self.end)

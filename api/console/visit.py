@@ -70,10 +70,14 @@ class Visit:
     def entry_url(self, seq: int | None) -> str | None:
         return None if seq is None else self.url(f"/entries/{seq}")
 
-    def entry(self, seq: int | None) -> Cell:
+    def entry(self, seq: int | None, under: str = "/entries") -> Cell:
+        """A decision and a backtest have pages of their own, `under` other paths."""
         if seq is None:
             return cells.cell(None)
-        return Cell(seq, f"#{seq}", self.entry_url(seq), "number")
+        return Cell(seq, f"#{seq}", self.url(f"{under}/{seq}"), "number")
+
+    def proof(self, seq: int) -> Link:
+        return Link("Its entry and proof", self.url(f"/entries/{seq}"))
 
     def passport(self, name: str | None, sha256: str | None) -> Cell:
         href = self.url(f"/passports/{sha256}") if sha256 else None

@@ -76,4 +76,4 @@ def list_policies(ledger: Ledger, query: Annotated[Policies, Query()]) -> Respon
 def policy(ledger: Ledger, sha256: Digest, query: Annotated[AsOf, Query()]) -> Response:
     """One policy, by its digest."""
     with ledger.view(query.as_of) as view:
-        return as_json(policies.policy_state(view, sha256.lower()))
+        return as_json(policies.policy_state(view, sha256))

@@ -9,6 +9,7 @@ from medledger.anchors.cosignatures import witnessed
 from medledger.api.http.openapi import records, takes
 from medledger.api.http.requests import (
     BEARER,
+    SHA256,
     AsOf,
     Body,
     EventType,
@@ -52,7 +53,7 @@ class Entries(Ordered):
 
 
 class Scope(Paged):
-    passport: str | None = Field(None, pattern="^[0-9a-fA-F]{64}$")
+    passport: str | None = Field(None, pattern=SHA256)
     model: str | None = None
     host: str | None = None
     since: str | None = Field(None, description="By when an entry was recorded; included")

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from medledger.api.http import calendar
 from medledger.api.http.openapi import records
-from medledger.api.http.requests import BEARER, AsOf, Body, Digest, Ledger, Paged, allowed
+from medledger.api.http.requests import BEARER, SHA256, AsOf, Body, Digest, Ledger, Paged, allowed
 from medledger.api.http.responses import as_json, as_recorded
 from medledger.api.http.statements import ends_ground_at, records_at
 from medledger.projections import exposure, passports, policies, qualifications
@@ -18,26 +18,18 @@ from medledger.service import evidence
 from medledger.service.callers import Caller
 from medledger.service.dossier import dossier
 from medledger.standards.instants import DAY
-from medledger.standards.passport import Status, spelled_key
+from medledger.standards.passport import VERBS, Status, spelled_key
 from medledger.standards.roles import Permission
 
 router = APIRouter(prefix="/v1", tags=["Passports"])
 
 _READ = [allowed(Permission.READ_PASSPORTS)]
-_SHA256 = "^[0-9a-fA-F]{64}$"
 
 
 class Change(StrEnum):
     SUSPEND = "suspend"
     REINSTATE = "reinstate"
     REVOKE = "revoke"
-
-
-_EVENT_OF = {
-    Change.SUSPEND: "passport.suspended",
-    Change.REINSTATE: "passport.reinstated",
-    Change.REVOKE: "passport.revoked",
-}
 
 
 class Passports(Paged):
@@ -68,8 +60,8 @@ class Subject(BaseModel):
 
 
 class Relied(AsOf):
-    passport: str | None = Field(None, pattern=_SHA256)
-    evaluation: str | None = Field(None, pattern=_SHA256)
+    passport: str | None = Field(None, pattern=SHA256)
+    evaluation: str | None = Field(None, pattern=SHA256)
     issuer_key: str | None = Field(None, description="In base64, with `+` as `%2B`")
 
 
@@ -118,8 +110,8 @@ def passport_dossier(ledger: Ledger, query: Annotated[Subject, Query()]) -> Resp
 def passport(ledger: Ledger, sha256: Digest, query: Annotated[AsOf, Query()]) -> Response:
     """A passport, its status, why it has it, and how it compares with the ledger's results."""
     with ledger.view(query.as_of) as view:
-        bound = {"qualification": qualifications.of_passport(view, sha256.lower())}
-        return as_json(passports.passport_state(view, sha256.lower()) | bound)
+        bound = {"qualification": qualifications.of_passport(view, sha256)}
+        return as_json(passports.passport_state(view, sha256) | bound)
 
 
 @router.post("/passports/{sha256}/{change}", **records(requests.REASONED.shape))
@@ -131,7 +123,7 @@ def change_passport(
     body: Body,
 ) -> Response:
     """Suspend, reinstate or revoke a passport."""
-    work = evidence.state_of(_EVENT_OF[change], sha256.lower(), body)
+    work = evidence.state_of(VERBS[change], sha256, body)
     return as_recorded(ledger.record(caller, work))
 
 

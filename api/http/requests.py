@@ -18,6 +18,7 @@ from medledger.standards.roles import Permission
 
 # Here for the OpenAPI document; `bearer_of` reads the header.
 BEARER = Depends(HTTPBearer(auto_error=False))
+SHA256 = "^[0-9a-fA-F]{64}$"
 
 
 async def service_of(request: Request) -> Service:
@@ -65,7 +66,7 @@ def _known_type(name: str) -> str:
 
 EventType = Annotated[str, AfterValidator(_known_type)]
 Admin = Annotated[Caller, allowed(Permission.ADMINISTER)]
-Digest = Annotated[str, Path(pattern="^[0-9a-fA-F]{64}$")]
+Digest = Annotated[str, Path(pattern=SHA256), AfterValidator(str.lower)]
 Ledger = Annotated[Service, Depends(service_of)]
 Body = Annotated[Any, Depends(_json_body)]
 

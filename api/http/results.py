@@ -76,7 +76,7 @@ def retract(
     body: Body,
 ) -> Response:
     """Retract a result record or a held-out result. It stays in history."""
-    work = evidence.state_of("evaluation.retracted", sha256.lower(), body)
+    work = evidence.state_of("evaluation.retracted", sha256, body)
     return as_recorded(ledger.record(caller, work))
 
 
@@ -91,7 +91,7 @@ def list_evaluations(ledger: Ledger, query: Annotated[Runs, Query()]) -> Respons
 def evaluation(ledger: Ledger, sha256: Digest, query: Annotated[AsOf, Query()]) -> Response:
     """One result in full."""
     with ledger.view(query.as_of) as view:
-        return as_json(report_cards.evaluation_state(view, sha256.lower()))
+        return as_json(report_cards.evaluation_state(view, sha256))
 
 
 @router.get("/leaderboards", dependencies=_READ)

@@ -63,7 +63,7 @@ def files(
     caller: Annotated[Caller, allowed(Permission.EXPORT)], ledger: Ledger, sha256: Digest
 ) -> Response:
     """What was recorded, as a zip. It may hold clinical data, so the read is an event."""
-    packed = tool_evidence.read_back(ledger, caller, sha256.lower())
+    packed = tool_evidence.read_back(ledger, caller, sha256)
     return Response(packed, 200, {"Cache-Control": "no-store"}, "application/zip")
 
 
@@ -78,7 +78,7 @@ def results(ledger: Ledger, query: Annotated[OfTask, Query()]) -> Response:
 def result(ledger: Ledger, sha256: Digest, query: Annotated[AsOf, Query()]) -> Response:
     """One result by its head, with the claims that it supports."""
     with ledger.view(query.as_of) as view:
-        return as_json(surgeval.result_state(view, sha256.lower()))
+        return as_json(surgeval.result_state(view, sha256))
 
 
 @router.get("/surgeval/leaderboards", dependencies=_READ)
@@ -127,7 +127,7 @@ def compare(ledger: Ledger, query: Annotated[Pair, Query()]) -> Response:
 def qualification(ledger: Ledger, sha256: Digest, query: Annotated[AsOf, Query()]) -> Response:
     """One by the digest of its hashes.json, with its checks and its passports."""
     with ledger.view(query.as_of) as view:
-        return as_json(qualifications.qualification_state(view, sha256.lower()))
+        return as_json(qualifications.qualification_state(view, sha256))
 
 
 @router.post("/qualifications/{sha256}/checks", **records(OBJECT))
@@ -138,6 +138,4 @@ def check(
     body: Body,
 ) -> Response:
     """Compare a live fingerprint, or a part of one, with the stored. Each request is an event."""
-    return as_recorded(
-        ledger.record(caller, tool_evidence.check_qualification(sha256.lower(), body))
-    )
+    return as_recorded(ledger.record(caller, tool_evidence.check_qualification(sha256, body)))

@@ -24,6 +24,7 @@ from medledger.service import erasure, evidence, reading
 from medledger.service.callers import Caller
 from medledger.service.core import Service
 from medledger.standards.erasure import parse_spans, request_in_words, spans_of
+from medledger.standards.passport import VERBS
 from medledger.standards.roles import Permission
 
 _Given = Mapping[str, str]
@@ -91,9 +92,9 @@ def _sheet(
 
 
 def _change(service: Service, caller: Caller, given: _Given) -> Document:
-    if given["verb"] not in passport.VERBS:
+    if given["verb"] not in VERBS:
         raise NotFoundError("the console has no such page")
-    work = evidence.state_of(passport.VERBS[given["verb"]], given["sha256"], _reason(given))
+    work = evidence.state_of(VERBS[given["verb"]], given["sha256"], _reason(given))
     return service.record(caller, work)
 
 

@@ -7,13 +7,10 @@ from itertools import islice
 from operator import itemgetter
 from typing import Any
 
-import orjson
-
 from medledger.api.console import cells
 from medledger.api.console.blocks import (
     Asked,
     Block,
-    Code,
     Columns,
     Field,
     Form,
@@ -24,6 +21,7 @@ from medledger.api.console.blocks import (
     Sheet,
     Source,
     Table,
+    json_code,
     tiles,
 )
 from medledger.api.console.catalogue import page
@@ -31,6 +29,7 @@ from medledger.api.console.cells import Cell, Link
 from medledger.api.console.pages import policies
 from medledger.api.console.selection import Selection
 from medledger.api.console.visit import ROOT, Digest, Position, Visit
+from medledger.api.labels import BACKTEST_FIGURES
 from medledger.projections.backtest import CHANGES_LISTED
 from medledger.projections.entries import EntryFilter, list_entries
 from medledger.projections.policies import policy_state
@@ -46,14 +45,6 @@ from medledger.standards.instants import DAY, format_instant, require_instant
 from medledger.standards.roles import TO_APPEND, Permission
 
 _NEEDS = TO_APPEND["backtest.requested"]
-_FIGURES = {
-    "decisions": "Decisions",
-    "replayed": "Replayed",
-    "changed": "Would change",
-    "newly_stopped": "Newly stopped",
-    "newly_let_through": "Newly let through",
-    "not_replayable": "Not replayed",
-}
 _REMARKS = {
     "decisions": "In its scope",
     "replayed": "From their envelopes",
@@ -118,9 +109,7 @@ def ask(visit: Visit, draft: Digest | None = None) -> Sheet:
     )
     form: Block = Form(fields, "Run the backtest", "A new backtest", note, records=True)
     columns: Columns = {
-        "Backtest": lambda e: visit.entry(e["seq"])._replace(
-            href=visit.url(f"/backtests/{e['seq']}")
-        ),
+        "Backtest": lambda e: visit.entry(e["seq"], "/backtests"),
         "Asked": lambda e: cells.time(e["recorded_utc"]),
         "By": lambda e: e["actor_name"],
         "Draft": lambda e: "{policy}, version {policy_version}".format_map(e["payload"]["policy"]),
@@ -141,7 +130,7 @@ def ask(visit: Visit, draft: Digest | None = None) -> Sheet:
 def backtest(visit: Visit, seq: Position) -> Sheet:
     run = Backtest(visit.service, visit.caller, seq, visit.query.get("as_of"))
     policy = run.asked["policy"]
-    links = [Link("Its entry and proof", visit.url(f"/entries/{seq}"))]
+    links = [visit.proof(seq)]
     title = f"Backtest of {policy['policy']}, version {policy['policy_version']}"
     scope = "; ".join(f"{name} {value}" for name, value in run.asked["scope"].items())
     lead = f"Against the decisions before entry #{seq}" + f", narrowed by: {scope}" * bool(scope)
@@ -160,13 +149,13 @@ def behind(
     draft_rule_id: str | None = None,
     why_not: str | None = None,
 ) -> Sheet:
-    if figure not in _FIGURES:
-        raise InvalidError(f"must be one of {', '.join(_FIGURES)}", field="figure")
+    if figure not in BACKTEST_FIGURES:
+        raise InvalidError(f"must be one of {', '.join(BACKTEST_FIGURES)}", field="figure")
     run = Backtest(visit.service, visit.caller, seq, visit.query.get("as_of"))
     named = {"host": host, "action": action, "draft_action": draft_action, "why_not": why_not}
     alike: Document = {name: value for name, value in named.items() if value}
     alike |= {"draft_rule_id": draft_rule_id} if draft_action or draft_rule_id else {}
-    table = _listing(visit, _FIGURES[figure], _Behind(run, figure, alike))
+    table = _listing(visit, BACKTEST_FIGURES[figure], _Behind(run, figure, alike))
     table.note = "; ".join(f"{name.replace('_', ' ')}: {value}" for name, value in alike.items())
     return Sheet(
         f"Decisions of backtest #{seq}",
@@ -206,7 +195,8 @@ def _outcome(visit: Visit, run: Backtest) -> Iterator[Block]:
         "changed": f"{result['changed'] / (result['replayed'] or 1):.1%} of those replayed"
     }
     yield tiles(
-        "totals", [(label, count(result[n], n), remarks[n]) for n, label in _FIGURES.items()]
+        "totals",
+        [(label, count(result[n], n), remarks[n]) for n, label in BACKTEST_FIGURES.items()],
     )
     moved: Columns = _MOVE | {
         "Decisions": lambda m: count(
@@ -242,11 +232,11 @@ def _outcome(visit: Visit, run: Backtest) -> Iterator[Block]:
     )
     yield replace(first, limit=10)
     yield policies.rules(policy, "The draft's rules")
-    yield Code("The draft", orjson.dumps(policy, option=orjson.OPT_INDENT_2).decode())
+    yield json_code("The draft", policy)
 
 
 def _figures(show: Callable[[str, Document], object]) -> Columns:
-    columns: Columns = {label: partial(show, name) for name, label in _FIGURES.items()}
+    columns: Columns = {label: partial(show, name) for name, label in BACKTEST_FIGURES.items()}
     columns["Changed, per cent"] = lambda group: cells.measure(
         100 * group["changed"] / group["replayed"] if group["replayed"] else None, places=1
     )
@@ -255,9 +245,7 @@ def _figures(show: Callable[[str, Document], object]) -> Columns:
 
 def _listing(visit: Visit, title: str, source: Source) -> Table:
     columns: Columns = {
-        "Decision": lambda d: visit.entry(d["seq"])._replace(
-            href=visit.url(f"/decisions/{d['seq']}")
-        ),
+        "Decision": lambda d: visit.entry(d["seq"], "/decisions"),
         "Host": itemgetter("host"),
         "By the rule": itemgetter("rule_id"),
     }

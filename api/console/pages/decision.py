@@ -40,7 +40,7 @@ def decision(visit: Visit, seq: Position, values: bool = False) -> Sheet:
         *[leaves(explained["rules"], explained.get("default_action"))] * bool(explained["rules"]),
         _about(visit, entry, payload, explained),
     ]
-    links = [Link("Its entry and proof", visit.url(f"/entries/{seq}"))]
+    links = [visit.proof(seq)]
     is_withheld = any(step["withheld"] for rule in explained["rules"] for step in rule["steps"])
     if is_withheld and visit.caller.may(Permission.READ_ENVELOPES):
         links.append(Link("Show the case's values (this is logged)", visit.again(values="yes")))

@@ -66,7 +66,7 @@ def listed(visit: Visit, **given: str) -> Sheet:
     chosen = Selection.model_validate(given)
     wanted = chosen.wanted(visit.caller)
     columns: Columns = {
-        "Entry": lambda d: visit.entry(d["seq"])._replace(href=visit.url(f"/decisions/{d['seq']}")),
+        "Entry": lambda d: visit.entry(d["seq"], "/decisions"),
         "Decided": lambda d: cells.time(d["decided_utc"]),
         "Action": lambda d: cells.state(d["decision"]["action"]),
         "Host": lambda d: d["host"],

@@ -15,6 +15,7 @@ from medledger.api.console.blocks import (
     Sheet,
     Table,
     facts,
+    json_code,
 )
 from medledger.api.console.catalogue import page
 from medledger.api.console.cells import Link
@@ -71,7 +72,7 @@ def entry(visit: Visit, seq: Position, recorded: Literal["yes", "before"] | None
             ],
             style="pair",
         ),
-        Code("Its payload, as JSON", orjson.dumps(payload, option=orjson.OPT_INDENT_2).decode()),
+        json_code("Its payload, as JSON", payload),
         Code("Its inclusion proof", found["proof"]),
     ]
     links = [Link("Download its receipt", visit.url(f"/entries/{seq}/receipt"), "primary")]

@@ -2,12 +2,9 @@
 
 from collections.abc import Iterator
 
-import orjson
-
 from medledger.api.console import cells
 from medledger.api.console.blocks import (
     Block,
-    Code,
     Columns,
     Group,
     Held,
@@ -15,6 +12,7 @@ from medledger.api.console.blocks import (
     Sheet,
     Table,
     facts,
+    json_code,
 )
 from medledger.api.console.catalogue import page
 from medledger.api.console.cells import Cell, Link
@@ -22,14 +20,8 @@ from medledger.api.console.visit import Digest, Visit
 from medledger.projections import exposure, passports, qualifications
 from medledger.schemas.canonical import Document
 from medledger.standards.medeval.weights import RETENTIONS
-from medledger.standards.passport import TRANSITIONS
+from medledger.standards.passport import TRANSITIONS, VERBS
 from medledger.standards.roles import Permission
-
-VERBS = {
-    "suspend": "passport.suspended",
-    "reinstate": "passport.reinstated",
-    "revoke": "passport.revoked",
-}
 
 _CHECKS = {
     "confirmed": "They agree with the ledger's own result.",
@@ -66,8 +58,7 @@ def passport(visit: Visit, sha256: Digest) -> Sheet:
     ]
     if visit.caller.may(Permission.READ_LOG):
         blocks.append(exposed(visit, exposure.of_passport(visit.view, sha256), sha256))
-    text = orjson.dumps(signed, option=orjson.OPT_INDENT_2).decode()
-    links = [Link("Its entry and proof", visit.url(f"/entries/{state['seq']}"))]
+    links = [visit.proof(state["seq"])]
     for verb, event_type in VERBS.items():
         if state["status"] in TRANSITIONS[event_type][0]:
             links += visit.action(
@@ -76,7 +67,10 @@ def passport(visit: Visit, sha256: Digest) -> Sheet:
     title = f"Passport {state['passport_id']}"
     lead = f"Of {signed['subject']['model_name']}, issued by {state['issuer']}."
     return Sheet(
-        title, [*blocks, _about(visit, state), Code("The signed document", text)], lead, links
+        title,
+        [*blocks, _about(visit, state), json_code("The signed document", signed)],
+        lead,
+        links,
     )
 
 

@@ -3,13 +3,10 @@
 from collections.abc import Sequence
 from functools import partial
 
-import orjson
-
 from medledger.api.console import cells
 from medledger.api.console.blocks import (
     Asked,
     Block,
-    Code,
     Columns,
     Field,
     Form,
@@ -19,6 +16,7 @@ from medledger.api.console.blocks import (
     Source,
     Table,
     facts,
+    json_code,
 )
 from medledger.api.console.catalogue import page
 from medledger.api.console.cells import Link
@@ -82,7 +80,7 @@ def policy(visit: Visit, sha256: Digest) -> Sheet:
     blocks += [
         facts("about", "About it", stated),
         _listing(visit, "Its versions", Asked("policies", same_name, backwards=True)),
-        Code("The document", orjson.dumps(document, option=orjson.OPT_INDENT_2).decode()),
+        json_code("The document", document),
     ]
     links = [Link("Try it", visit.url("/panel", policy=sha256))]
     if visit.caller.may(Permission.READ_OWN_DECISIONS):

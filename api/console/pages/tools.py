@@ -4,7 +4,6 @@ from medledger.api import labels
 from medledger.api.console import cells
 from medledger.api.console.blocks import Asked, Block, Columns, Held, Notice, Sheet, Table, facts
 from medledger.api.console.catalogue import page
-from medledger.api.console.cells import Link
 from medledger.api.console.pages import passports
 from medledger.api.console.pages.results import retract
 from medledger.api.console.visit import Digest, Visit
@@ -60,7 +59,7 @@ def surgeval_result(visit: Visit, sha256: Digest) -> Sheet:
         "Limit": lambda c: c["limit"],
     }
     claims = Table("claims", "What may be claimed, and no more", Held(row["claims"]), columns)
-    links = [Link("Its entry and proof", visit.url(f"/entries/{row['last_seq']}"))]
+    links = [visit.proof(row["last_seq"])]
     links += [] if row["retraction"] else retract(visit, row["seq"])
     blocks = [Notice(row["note"], "warn"), claims, facts("result", "The result", stated)]
     return Sheet(f"SurgEval result of {labels.agent(row)}", blocks, links=links)
@@ -108,7 +107,7 @@ def qualification(visit: Visit, sha256: Digest) -> Sheet:
         Table("history", "Checks and reviews since", Held(found["history"]), later),
         passports.listing(visit, "passports", "Passports bound to it", Held(found["passports"])),
     ]
-    links = [Link("Its entry and proof", visit.url(f"/entries/{found['seq']}"))]
+    links = [visit.proof(found["seq"])]
     links += [] if found["state"] == "retracted" else retract(visit, found["seq"])
     return Sheet(f"Qualification {found['run_id']}", blocks, links=links)
 
