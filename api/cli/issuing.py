@@ -7,12 +7,15 @@ from typer import Argument, Exit, Option
 
 from medledger.api.cli import views
 from medledger.api.cli.client import connect
-from medledger.api.cli.options import HERE, Data, Json, Url, require_new, time_ahead
-from medledger.api.cli.output import emit, indented, say, show
+from medledger.api.cli.options import HERE, Data, Json, Url, moment, require_new, time_ahead
+from medledger.api.cli.output import cause_of, emit, indented, say, show
 from medledger.ledger.clock import Clock
-from medledger.runtime.keys import key_text, read_verifier_key
+from medledger.ledger.disk import read_document, write_new
+from medledger.ledger.proofs.note import VerifierKey
+from medledger.runtime.keys import key_text, public_key, read_key, read_verifier_key
 from medledger.schemas.refusals import RefusalError
 from medledger.standards.instants import require_instant
+from medledger.standards.passport import parse_public_key
 
 if TYPE_CHECKING:
     from medledger.audit.passports import PassportReport
@@ -49,9 +52,6 @@ def issue(
     """
     from medledger.api.cli.declarations import read_declaration
     from medledger.audit.dossier import proven_evidence
-    from medledger.ledger.disk import write_new
-    from medledger.ledger.proofs.note import VerifierKey
-    from medledger.runtime.keys import public_key, read_key
     from medledger.standards import issuing
 
     require_new(out)
@@ -79,7 +79,7 @@ def issue(
             raise
         done = "Wrote {passport_id} to {path}. It is {status} ({reason})".format(**answer)
         done += f", and expires at {views.time(answer['expiry_utc'])}"
-        emit(answer, as_json, lambda _: views.recorded(answer, done))
+        views.emit_recorded(answer, as_json, done)
 
 
 def verify(
@@ -103,8 +103,6 @@ def verify(
     or does not hold it.
     """
     from medledger.audit.passports import PassportReport
-    from medledger.ledger.disk import read_document
-    from medledger.standards.passport import parse_public_key
 
     report = PassportReport()
     try:
@@ -114,9 +112,11 @@ def verify(
         )
         if (data or url) and "sha256" in report.facts:
             with connect(data or HERE, url) as client:
-                report.add_state(client.get(f"/v1/passports/{report.facts['sha256']}", as_of=at))
+                # As an instant: to a ledger, a date alone means that day's end.
+                path, as_of = f"/v1/passports/{report.facts['sha256']}", moment(at, "--at")
+                report.add_state(client.get(path, as_of=as_of))
     except (RefusalError, OSError) as error:  # exit 1 would blame the passport
-        report.doubt(str(error))
+        report.doubt(cause_of(error))
     emit(report.document(), as_json, lambda _: _show(report))
     raise Exit(report.verdict)
 

@@ -12,6 +12,7 @@ from medledger.api.cli.declarations import read_declaration
 from medledger.ledger.clock import Clock
 from medledger.schemas.refusals import InvalidError
 from medledger.service.demo.samples import heldout_result
+from medledger.standards.instants import DAY
 from tests.support.cli import save
 from tests.support.ledgers import ISSUER, a_passport, a_record
 from tests.support.needs import need_shared
@@ -178,6 +179,16 @@ def test_passport_verify_gives_the_three_verdicts(cli):
         )
         assert cause in found.json["problems"][0]["detail"]
     cli("passport", "verify", "absent.json", *key, status=2)
+
+
+def test_passport_verify_asks_a_ledger_of_the_moment_that_it_judges(lite, cli):
+    sha256 = lite.issue(passport := a_passport())["sha256"]
+    lite.clock.sleep(DAY)
+    lite.govern("revoked", sha256)  # at 09:00 on 2 March
+    verify = ["passport", "verify", save("p.json", passport), "--data", lite.folder.path]
+    verify += ["--issuer-key", ISSUER["public_key_b64"], "--at"]
+    for at, status in ("2026-03-02", 0), ("2026-03-02T00:00:00Z", 0), ("2026-03-03", 1):
+        cli(*verify, at, status=status)
 
 
 def test_a_declaration_reads_alike_however_it_was_saved(tmp_path):
