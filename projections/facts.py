@@ -6,6 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, LargeBinary, Text, cast, exists, insert, select
 
 from medledger.ledger.events import Event
+from medledger.ledger.store import FAR
 from medledger.projections import tables
 from medledger.projections.tables import actors, events
 from medledger.projections.view import Page, View
@@ -72,6 +73,12 @@ def facts(connection: Connection, size: int, *types: str, about: str | None = No
 
 def latest(connection: Connection, size: int, event_type: str, about: str) -> Fact | None:
     return next(reversed(facts(connection, size, event_type, about=about)), None)
+
+
+def fact_at(connection: Connection, size: int, event_type: str, seq: int) -> Fact | None:
+    query = _WITH_THEIR_ENTRIES.where(_facts.c.type == event_type, _facts.c.seq == seq)
+    row = connection.execute(query).first() if -FAR < seq < size else None
+    return Fact(*row) if row else None
 
 
 def latest_each(connection: Connection, size: int, event_type: str) -> dict[str, Fact]:

@@ -5,7 +5,7 @@ from sqlalchemy import select
 from medledger.ledger.proofs.entry import Entry
 from medledger.projections import erasures
 from medledger.projections.admission.present import Admitted, Present
-from medledger.projections.facts import Fact, facts
+from medledger.projections.facts import Fact, fact_at, facts
 from medledger.projections.tables import events
 from medledger.schemas.canonical import Document
 from medledger.schemas.limits import MAX_BATCH
@@ -89,9 +89,8 @@ def release(present: Present, stated: Document) -> Admitted:
 
 
 def request_at(present: Present, seq: int) -> Fact:
-    for asked in present.facts("erasure.requested"):
-        if asked.seq == seq:
-            return asked
+    if asked := fact_at(present.connection, present.size, "erasure.requested", seq):
+        return asked
     raise NotFoundError(f"entry {seq} is not a request for an erasure", field="request")
 
 

@@ -282,6 +282,9 @@ def test_pages_read_only_the_requests_for_erasure_that_they_show(ledger, monkeyp
         read.clear()
         twin(http, address, **query)
         assert read & set(asked) == set(due)
+    read.clear()
+    ledger.state("erasure.approved", {"request": asked[0]}, counsel)
+    assert read & set(asked) == {asked[0]}
 
 
 def test_an_empty_ledger_shows_the_next_steps_and_every_page_opens(lite):
