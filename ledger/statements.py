@@ -14,22 +14,21 @@ def execute(connection: Connection, statement: str, values: Sequence[Any] = ()) 
     """Run SQL with `?` marks on the driver itself, in the connection's transaction."""
     if not connection.in_transaction():
         connection.begin()
-    driver: Any = connection.connection.driver_connection
-    if connection.dialect.name == "postgresql":
-        # As text, bytes would come in hex.
-        cursor = driver.execute(statement.replace("?", "%b"), values, binary=True)
-    else:
-        cursor = driver.execute(statement, values)
-    return list(cursor.fetchall()) if cursor.description else []
+    driver: Any = connection.connection.dbapi_connection
+    if connection.dialect.name == "sqlite":
+        rows: list[Any] = driver.execute(statement, values).fetchall()
+        return rows
+    # As text, bytes would come in hex.
+    cursor = driver.execute(statement.replace("?", "%b"), values, binary=True)
+    return [] if cursor.rownumber is None else list(cursor.fetchall())
 
 
 def select_among(connection: Connection, table: Table, keys: Collection[Any]) -> list[Any]:
     """The rows whose first column holds one of `keys`."""
-    select = f"SELECT {', '.join(table.columns.keys())} FROM {table.name}"
-    where = f"{select} WHERE {table.columns[0].name}"
     if connection.dialect.name == "postgresql":
-        return execute(connection, f"{where} = ANY(?)", [list(keys)])
-    return execute(connection, f"{where} IN ({','.join('?' * len(keys))})", list(keys))
+        return execute(connection, f"{_select_by_first(table)} = ANY(?)", [list(keys)])
+    marks = ",".join("?" * len(keys))
+    return execute(connection, f"{_select_by_first(table)} IN ({marks})", list(keys))
 
 
 def insert_rows(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
@@ -37,13 +36,21 @@ def insert_rows(connection: Connection, table: Table, rows: Sequence[tuple[Any, 
 
     `executemany` would give up the GIL for each row, and wait to get it back.
     """
-    if len(rows) > 1 and connection.dialect.name == "postgresql":
+    if len(rows) == 1:
+        execute(connection, _insert_values(table, 1), rows[0])
+    elif rows and connection.dialect.name == "postgresql":
         columns = list(map(list, zip(*rows, strict=True)))
         execute(connection, _insert_arrays(table), columns)
-        return
-    for start in range(0, len(rows), _ROWS_PER_INSERT):
-        some = rows[start : start + _ROWS_PER_INSERT]
-        execute(connection, _insert_values(table, len(some)), list(chain.from_iterable(some)))
+    else:
+        for start in range(0, len(rows), _ROWS_PER_INSERT):
+            some = rows[start : start + _ROWS_PER_INSERT]
+            execute(connection, _insert_values(table, len(some)), list(chain.from_iterable(some)))
+
+
+@cache
+def _select_by_first(table: Table) -> str:
+    names = table.columns.keys()
+    return f"SELECT {', '.join(names)} FROM {table.name} WHERE {names[0]}"
 
 
 @cache

@@ -13,7 +13,7 @@ from medledger.ledger.database import REVISION, objection_to
 from medledger.ledger.proofs import ProofError, tiles
 from medledger.ledger.proofs.entry import ERASED, Entry, payload_of
 from medledger.ledger.proofs.note import Checkpoint
-from medledger.ledger.proofs.receipt import Receipt, make_receipt
+from medledger.ledger.proofs.receipt import Receipt, make_receipt, path_line
 from medledger.ledger.proofs.tiles import TILE_HEIGHT, TILE_WIDTH, Tile
 from medledger.ledger.proofs.tree import (
     HASH_SIZE,
@@ -202,7 +202,7 @@ class Store:
         zero, log = self.log_at(seq)
         span, checkpoint = range(seq, seq + 1), checkpoint or log.checkpoint
         (entry,), (line,) = self.lines(tables.entries, span), self.lines(tables.payloads, span)
-        path = log.prove(seq - zero, Checkpoint.unverified(checkpoint))
+        path = b"".join(map(path_line, log.prove(seq - zero, Checkpoint.unverified(checkpoint))))
         return make_receipt(seq - zero, entry, line, path, checkpoint, self.rotations)
 
     def tile(self, tile: Tile) -> bytes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from itertools import repeat
 from typing import Generic, Protocol, Self, TypeVar
 
 from sqlalchemy import Connection
@@ -13,7 +14,7 @@ from medledger.ledger.events import Drafts, Run
 from medledger.ledger.keys import KeyFile
 from medledger.ledger.proofs.entry import NO_PREVIOUS, Entry, chain_entries
 from medledger.ledger.proofs.note import Checkpoint, Signer
-from medledger.ledger.proofs.receipt import Receipt, make_receipt
+from medledger.ledger.proofs.receipt import Receipt, make_receipt, path_line
 from medledger.ledger.proofs.tree import BulkProver, Frontier, leaf_hash, subtrees
 from medledger.ledger.store import Store
 from medledger.schemas.refusals import DamagedError
@@ -128,16 +129,17 @@ class Turn(Generic[P]):
         self.store.append(self.first, self._entries, self._packed)
         self.store.move_head(checkpoint, rotations, fresh)
         self.state.flush()
-        self._prover = BulkProver(self.size, fresh)
+        self._prover = BulkProver(self.size, fresh, path_line)
         self.head = Head(signer, rotations, checkpoint, frontier, self._leaves[-1], self.now)
 
     def receipt(self, seq: int) -> Receipt:
-        """For an entry of this turn, once sealed. It needs no read."""
-        at = seq - self.first
-        path = self._prover.prove(seq)
-        return make_receipt(
-            seq, self._entries[at], self._lines[at], path, self.head.checkpoint, self.head.rotations
-        )
+        return self.receipts(range(seq, seq + 1))[0]
+
+    def receipts(self, span: range) -> list[Receipt]:
+        """For entries of this turn, once sealed. They need no read."""
+        part, head = slice(span.start - self.first, span.stop - self.first), self.head
+        each = span, self._entries[part], self._lines[part], self._prover.prove(span)
+        return list(map(make_receipt, *each, repeat(head.checkpoint), repeat(head.rotations)))
 
     def _pack_loose(self) -> None:
         if count := len(self._loose_envelopes):

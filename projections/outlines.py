@@ -1,7 +1,7 @@
 """All that the projections keep of some decisions. It takes no database to work out."""
 
 from collections.abc import Sequence
-from itertools import count
+from itertools import count, repeat
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from medledger.ledger.events import Run
@@ -26,7 +26,7 @@ class Outline(NamedTuple):
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        actor, payloads, retries = run.actor, run.payloads, []
+        actor, payloads = run.actor, run.payloads
         kinds: dict[Kind, int] = {}
         if isinstance(payloads, Castings):
             moulds, times, tags = payloads.moulds, payloads.times, payloads.tags
@@ -35,8 +35,9 @@ class Outline(NamedTuple):
                 for one in dict.fromkeys(moulds)
             }
             alike = list(map(firsts.__getitem__, moulds))
+            retries = list(map(_retry, repeat(actor), run.positions, payloads.retries))
         else:
-            alike, tags, stamps = [], [], []
+            alike, tags, stamps, retries = [], [], [], []
             for seq, payload in zip(count(run.first), payloads):
                 alike.append(kinds.setdefault(kind_of(actor, payload), seq))
                 tags.append(envelope_tag(payload["decision"]["envelope_hash"]))

@@ -54,6 +54,10 @@ class RetryKeys:
             self._look_up([key])
         return self._indexed[key] or self._recent.get(key)
 
+    def are_new(self, keys: Collection[bytes]) -> bool:
+        """Whether none was used before, and none is given twice."""
+        return len(set(keys)) == len(keys) and not any(map(self.recall, keys))
+
     def add(self, retry: Retry) -> None:
         self._recent[retry[0]] = retry
         self._unsaved.append(retry)

@@ -21,6 +21,7 @@ class Known:
     version: int
     reviewers: dict[tuple[Any, ...], Reviewer] = field(default_factory=dict)
     moulds: Moulds = field(default_factory=Moulds)
+    posted: Moulds = field(default_factory=Moulds)  # apart, so that no shipped line can fill one
 
     def load(self, connection: Connection, names: tuple[Any, ...]) -> Reviewer:
         if names not in self.reviewers:

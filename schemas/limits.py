@@ -21,6 +21,11 @@ def check_size(size: int, limit: int = MAX_BODY_BYTES) -> None:
         raise TooLargeError(f"a body may hold {limit:,} bytes at most")
 
 
+def is_shallow(body: bytes) -> bool:
+    """Whether it has too few brackets to be deep, wherever those stand."""
+    return body.count(b"{") + body.count(b"[") <= MAX_DEPTH
+
+
 class BodyGauge:
     """Refuses a body at the first piece that takes it past a limit, before any of it is parsed."""
 

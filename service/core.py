@@ -208,14 +208,19 @@ class Service:
     async def record_async(
         self, caller: Caller, work: Work, weight: int, retry_keys: Sequence[bytes]
     ) -> Document:
-        request = _request(caller, work, weight, retry_keys)
-        recorded, turn = await self._sequencer.commit_async(request)
+        recorded, turn = await self.submit(caller, work, weight, retry_keys)
         self.has_written |= recorded.new
         if recorded.new:
             receipt = turn.receipt(recorded.seq)
         else:
             receipt = await asyncio.to_thread(self._receipt, recorded)
         return recorded.document(receipt=receipt)
+
+    def submit(
+        self, caller: Caller, work: Callable[[Writer], T], weight: int, retry_keys: Sequence[bytes]
+    ) -> asyncio.Future[tuple[T, Turn[Projections]]]:
+        """Like `run`, from an event loop. The turn that committed it comes too."""
+        return self._sequencer.commit_async(_request(caller, work, weight, retry_keys))
 
     def _commit(self, request: Request[Projections, T]) -> tuple[T, Turn[Projections]]:
         result, turn = self._sequencer.commit(request)

@@ -24,8 +24,10 @@ from medledger.standards.instants import Instant, require_instant
 class DecisionBatch:
     """One request's decisions, checked and replayed. They are recorded all or none."""
 
-    def __init__(self, memory: Memory, body: Any, idempotency_key: str | None) -> None:
-        if not idempotency_key or len(idempotency_key) > MAX_NAME_LENGTH:
+    def __init__(
+        self, memory: Memory, body: Any, idempotency_key: str, *, teaches: bool = False
+    ) -> None:
+        if not is_key(idempotency_key):
             reason = f"is required, with {MAX_NAME_LENGTH} characters at most"
             raise InvalidError(reason, field="Idempotency-Key")
         payloads, envelopes, parsed, times = zip(*_check_all(body), strict=True)
@@ -33,7 +35,8 @@ class DecisionBatch:
         # Taken over what the host said, before the ledger adds its own.
         self._sha256 = sha256(canonical_each([payloads])[0]).hexdigest()
         payloads[0]["retry"] = {"key": self._key, "count": self.count, "sha256": self._sha256}
-        self._reviewed = Reviewed(memory, payloads, envelopes, parsed, times)
+        teaches = teaches and self.count == 1
+        self._reviewed = Reviewed(memory, payloads, envelopes, parsed, times, teaches=teaches)
 
     def retry_keys(self, caller: Caller) -> list[bytes]:
         return [retry_key(caller.actor, self._key)] if caller.actor else []
@@ -53,6 +56,10 @@ class DecisionBatch:
             raise ConflictError(reason, field="Idempotency-Key")
         findings = findings_in(payloads, first)
         return Recorded(first, False, self.count, {"findings": findings})
+
+
+def is_key(idempotency_key: str) -> bool:
+    return 0 < len(idempotency_key) <= MAX_NAME_LENGTH
 
 
 def stated_in(item: Document) -> Document:
@@ -76,7 +83,7 @@ def _check_all(body: Any) -> list[tuple[Document, bytes, Document | None, Instan
             DECISION_SUBMISSION.check(item)
             ts = require_instant(item["decision"]["ts"], "decision.ts")
             payload = stated_in(item)
-            envelope, parsed = _envelope(payload.pop("envelope", None))
+            envelope, parsed = envelope_in(payload.pop("envelope", None))
             if envelope:
                 payload["attachment"] = sha256(envelope).hexdigest()
             checked.append((payload, envelope, parsed, ts))
@@ -87,7 +94,7 @@ def _check_all(body: Any) -> list[tuple[Document, bytes, Document | None, Instan
     return checked
 
 
-def _envelope(envelope: Document | str | None) -> tuple[bytes, Document | None]:
+def envelope_in(envelope: Document | str | None) -> tuple[bytes, Document | None]:
     """A string is kept as it is, since JavaScript spells some numbers otherwise than Python."""
     if envelope is None:
         return b"", None

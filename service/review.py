@@ -39,9 +39,13 @@ class Reviewed:
         times: Sequence[Instant],
         extra: dict[int, list[Finding]] | None = None,
         cast_by: Known | None = None,
+        teaches: bool = False,
     ) -> None:
-        """With `cast_by`, the payloads came from its moulds, and so are reviewed already."""
-        self._memory, self._extra = memory, extra or {}
+        """With `cast_by`, the payloads came from its moulds, and so are reviewed already.
+
+        Shipped decisions always leave moulds, and one that was posted alone does if it `teaches`.
+        """
+        self._memory, self._extra, self._teaches = memory, extra or {}, teaches
         self.payloads, self._times = payloads, times
         self._envelopes, self._parsed = envelopes, parsed
         known, now = cast_by or memory.known, memory.clock.now()
@@ -53,6 +57,11 @@ class Reviewed:
             self._drafts = Drafts("decision.recorded", payloads, envelopes)
         if cast_by or self._review(known, known.reviewers.get, now):
             self._version = known.version
+
+    @property
+    def is_cast(self) -> bool:
+        """Then it has no finding. A change to what the ledger knows undoes this."""
+        return isinstance(self.payloads, Castings)
 
     def drafts(self, writer: Writer) -> Drafts:
         """Under the lock. It may still refuse, so call it before appending anything."""
@@ -82,6 +91,8 @@ class Reviewed:
         self._drafts = Drafts("decision.recorded", self.payloads, self._envelopes)
         if "position" in self.payloads[0]:
             known.moulds.learn(reviewers, self.payloads)
+        elif self._teaches:
+            known.posted.learn(reviewers, self.payloads)
         return True
 
 

@@ -4,17 +4,20 @@ A gate's lines differ in four members only: the envelope's hash, the time, the p
 to the line before. So a line that was found sound leaves a mould: its bytes, and its payload's,
 around those four. A line that fills a mould is as valid and as canonical as the first was, and only
 its replay is left to do. Any other line takes the long way, so a mould can never make a finding.
+
+A decision that is posted alone is written as a line too, with its `retry` where the link would be.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 from itertools import groupby
 from typing import Any, TypeAlias, overload
 
 import orjson
 
-from medledger.schemas.canonical import Document, canonical_json
+from medledger.schemas.canonical import Document, canonical_each, canonical_json
 from medledger.standards.decision import Reviewer, envelope_tags
 from medledger.standards.hostlog import shipped_line
 from medledger.standards.instants import parse_instants
@@ -24,6 +27,8 @@ Shape: TypeAlias = tuple[bytes, bytes, bytes, bytes, bool]
 
 # Inside a JSON string a quote has a backslash before it, so these can only be structure.
 _HASH, _TS, _LINK = b'"envelope_hash":"sha256:', b',"ts":"', b',"position":%d,"prev_hash":"%s"'
+_RETRY = b',"retry":'
+_ADDED = "attachment", "findings", "replay", "retry"
 _ATTACHMENT = b'{"attachment":"'
 _MOULDS_REMEMBERED = 2000
 _LARGEST_SHAPE = 8192
@@ -35,9 +40,9 @@ _needs_no_escape = re.compile(rb"[-+.:0-9TZ]{1,40}").fullmatch
 class Mould:
     def __init__(self, reviewer: Reviewer, payload: Document, *, is_blind: bool) -> None:
         self.payload, self.reviews_alike = payload, reviewer.alike_test(payload, is_blind=is_blind)
-        link = _LINK % (payload["position"], payload["prev_hash"].encode())
         self.opening = _ATTACHMENT if "attachment" in payload else b""
-        self.shape, digest, ts = _cut(shipped_line(payload), link, bool(self.opening))
+        line, link = _line_of(payload)
+        self.shape, digest, ts = _cut(line, link, bool(self.opening))
         self.line = _around(*self.shape[:4])
         ts_start = len(self.line[0] + digest + self.line[1])
         self.ts_at = slice(ts_start, ts_start + len(ts))
@@ -54,6 +59,7 @@ class Castings(Sequence[Document]):
     times: Sequence[Any]
     tags: Sequence[int]
     texts: Sequence[bytes]
+    retries: Sequence[Document] = ()  # one for each, if they were posted
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -70,7 +76,7 @@ class Castings(Sequence[Document]):
 
 
 class Moulds:
-    """Those that one state of the passports and policies has left."""
+    """Those that one state of the passports and policies has left, of shipped or posted lines."""
 
     def __init__(self, *, is_blind: bool = False) -> None:
         """An audit `is_blind` if its bundle leaves out the envelopes, so that none is replayed."""
@@ -78,7 +84,7 @@ class Moulds:
         self._by_shape: dict[Shape, Mould] = {}
 
     def learn(self, reviewers: Sequence[Reviewer], payloads: Sequence[Document]) -> None:
-        """From shipped decisions that have just been reviewed: one of each rule will do."""
+        """From decisions that have just been reviewed: one of each rule will do."""
         samples: dict[tuple[Any, ...], Document] = {}
         for reviewer, payload in zip(reviewers, payloads, strict=True):
             said = payload["decision"]
@@ -108,7 +114,40 @@ class Moulds:
         `links` holds the hex hash that each line must name, and `attachments` that of its envelope,
         empty if none came. An envelope that is not valid is None.
         """
-        found = self._find(positions, lines, links, attachments)
+        spelled = map(_LINK.__mod__, zip(positions, links, strict=True))
+        return self._cast(lines, spelled, attachments, envelopes)
+
+    def cast_posted(
+        self,
+        keys: Sequence[str],
+        stated: Sequence[bytes],
+        attachments: Sequence[bytes],
+        envelopes: Sequence[Document | None],
+    ) -> Iterator[tuple[slice, Castings | None]]:
+        """The same for requests of one decision. `stated` is canonical, and has no envelope."""
+        said = [
+            b'[%s%s",%s]' % (_ATTACHMENT, attached, text[1:]) if attached else b"[%s]" % text
+            for text, attached in zip(stated, attachments, strict=True)
+        ]
+        retries = [
+            {"count": 1, "key": key, "sha256": sha256(text).hexdigest()}
+            for key, text in zip(keys, said, strict=True)
+        ]
+        links = [_RETRY + text for text in canonical_each(retries)]
+        lines = list(map(_posted_line, stated, links))
+        for part, cast in self._cast(lines, links, attachments, envelopes):
+            if cast:
+                cast.retries = retries[part]
+            yield part, cast
+
+    def _cast(
+        self,
+        lines: Sequence[bytes],
+        links: Iterable[bytes],
+        attachments: Sequence[bytes],
+        envelopes: Sequence[Document | None],
+    ) -> Iterator[tuple[slice, Castings | None]]:
+        found = self._find(lines, links, attachments)
         moulds, digests, stamps, texts = zip(*found, strict=True)
         nows = b"\n".join(stamps).decode().split("\n")
         times = parse_instants(nows)
@@ -123,16 +162,11 @@ class Moulds:
             yield part, Castings(*columns) if is_cast else None
 
     def _find(
-        self,
-        positions: range,
-        lines: Sequence[bytes],
-        links: Sequence[bytes],
-        attachments: Sequence[bytes],
+        self, lines: Sequence[bytes], links: Iterable[bytes], attachments: Sequence[bytes]
     ) -> Iterator[tuple[Any, bytes, bytes, bytes]]:
         """Each line's mould, if it fills one, and its envelope's hash, its time and its payload."""
         find, join, last = self._by_shape.get, b"".join, None
-        spelled = map(_LINK.__mod__, zip(positions, links, strict=True))
-        for line, link, attached in zip(lines, spelled, attachments, strict=True):
+        for line, link, attached in zip(lines, links, attachments, strict=True):
             # Most lines are like the last, and to write that out is quicker than to cut them.
             if last and attached:
                 ts, (a, b, c, d) = line[last.ts_at], last.line
@@ -153,6 +187,19 @@ class Moulds:
                 )
             else:
                 yield _UNFILLED
+
+
+def _line_of(payload: Document) -> tuple[bytes, bytes]:
+    """With its link."""
+    if "position" in payload:
+        return shipped_line(payload), _LINK % (payload["position"], payload["prev_hash"].encode())
+    link = _RETRY + canonical_json(payload["retry"])
+    stated = canonical_json({k: v for k, v in payload.items() if k not in _ADDED})
+    return _posted_line(stated, link), link
+
+
+def _posted_line(stated: bytes, link: bytes) -> bytes:
+    return b"%s%s}" % (stated[:-1], link)
 
 
 def _cut(text: bytes, link: bytes, has_envelope: bool) -> tuple[Shape, bytes, bytes]:

@@ -78,7 +78,7 @@ def serve(
             host=host,
             port=port,
             workers=workers,
-            http="medledger.api.http.connections:Impatient",
+            http="medledger.api.http.lane:Lane",
             ws="none",
             lifespan="on",
             log_config=logs.CONFIG,

@@ -23,10 +23,10 @@ from medledger.standards.roles import Permission
 T = TypeVar("T")
 
 DECISIONS, RUNS = "/v1/decisions", "/v1/hosts/runs"
+JSON = b"content-type", b"application/json"
 
 _PARSED_INLINE = 64 * 1024
 _SECONDS_REMEMBERED = 1.0
-_JSON = b"content-type", b"application/json"
 _LONG_RUN = 250  # lines that take far longer than a new connection
 _CONFLICTS = {
     "resume": "the run does not continue the chain: ship again from `position`",
@@ -49,7 +49,7 @@ class Appender:
                 return
             raise  # for the server's log
         body = orjson.dumps(answer)
-        headers = [_JSON, (b"content-length", b"%d" % len(body))]
+        headers = [JSON, (b"content-length", b"%d" % len(body))]
         if answer["count"] > _LONG_RUN and scope["path"] == RUNS:
             # Hosts that connect at once all reach one worker. The next run goes to an idle one.
             headers.append((b"connection", b"close"))
@@ -61,6 +61,7 @@ class Appender:
         caller, until = self._recent.get(headers.get(b"authorization"), (None, 0.0))
         if caller is None or time.monotonic() > until:
             caller = await self._authenticate(scope, headers.get(b"authorization"), caller)
+        scope["caller"] = caller
         service, is_run = self._service, scope["path"] == RUNS
         body = await read_body(receive, headers.get(b"content-length"), is_json=not is_run)
         if is_run:

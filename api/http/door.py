@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+from collections.abc import Hashable
 from contextlib import suppress
 from itertools import chain
 from time import monotonic
+from typing import NamedTuple
 
 import orjson
 from starlette.requests import cookie_parser
@@ -19,6 +21,7 @@ from medledger.api.http.shares import Share
 from medledger.schemas.addresses import is_loopback
 from medledger.schemas.limits import MAX_HEAD_BYTES
 from medledger.schemas.refusals import ForbiddenError, HeadTooLargeError, RefusalError
+from medledger.service.callers import Caller
 from medledger.service.settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -26,13 +29,24 @@ _log = logging.getLogger(__name__)
 _PROBES = ("/livez", "/readyz")
 _APPENDS = (DECISIONS, RUNS)
 _SWEEP_SECONDS = 10
+_MOST_PASSES = 4096
 HEAD_TOO_LARGE = f"an address and its headers may hold {MAX_HEAD_BYTES:,} bytes at most"
+
+
+class Pass(NamedTuple):
+    """What a sender's last request was found to be, for the lane."""
+
+    sender: Hashable
+    caller: Caller
+    share: Share
+    client: str | None
 
 
 class Door:
     def __init__(self, app: ASGIApp, settings: Settings, instruments: Instruments) -> None:
         self._app, self._settings, self._instruments = app, settings, instruments
         self._shares: dict[bytes | str, Share] = {}
+        self.passes: dict[Hashable, Pass] = {}
         self._swept = monotonic()
         self._logged: dict[tuple[int, str], float] = {}
 
@@ -41,18 +55,45 @@ class Door:
             await self._app(scope, receive, send)
             return
         started, passage = monotonic(), _Passage(scope, receive, send)
+        client = (scope["client"] or [None])[0]
         try:
             try:
-                passage.enter(self._admit(scope, started))
+                passage.enter(share := self._admit(scope, started))
             except RefusalError as refusal:
                 await as_problem(refusal)(scope, receive, passage.send)
                 return
             if scope["method"] != "POST":
                 await passage.take_turn()
             await self._app(scope, passage.receive, passage.send)
+            if "sender" in scope and passage.status < 300:
+                self._grant(Pass(scope["sender"], scope["caller"], share, client))
         finally:
             passage.leave()
-            self._note(scope, passage, monotonic() - started)
+            # The route's pattern, since a path or a query can hold anything.
+            path, seconds = scope["path"], monotonic() - started
+            route = path if path in _APPENDS else getattr(scope.get("route"), "path", "")
+            self.note(scope["method"], route, client, passage.status, seconds, passage.last_sent)
+
+    def note(
+        self, method: str, route: str, client: str | None, status: int, seconds: float, body: bytes
+    ) -> None:
+        """Count an answer, and log it if it is of interest."""
+        is_append = status < 300 and method == "POST" and route in _APPENDS
+        self._instruments.count(status, route if is_append else None, seconds)
+        logs_all = self._settings.server.log_requests
+        if logs_all or (status >= 400 and monotonic() - self._logged.get((status, route), -1) >= 1):
+            self._logged[status, route] = monotonic()
+            about = {"method": method, "route": route, "status": status}
+            about |= {"ms": round(seconds * 1000, 1), "client": client}
+            if status >= 500:  # only these details are sure to quote nothing that was sent
+                with suppress(ValueError, KeyError, TypeError):
+                    about["cause"] = orjson.loads(body)["detail"]
+            _log.log(logging.WARNING if status >= 500 else logging.INFO, "request", extra=about)
+
+    def _grant(self, granted: Pass) -> None:
+        if len(self.passes) >= _MOST_PASSES:
+            self.passes.clear()
+        self.passes[granted.sender] = granted
 
     def _admit(self, scope: Scope, now: float) -> Share:
         headers = dict(scope["headers"])
@@ -70,7 +111,8 @@ class Door:
             self._require_private(client)
         if now - self._swept > _SWEEP_SECONDS:
             busy = self._shares.items()
-            self._shares = {key: one for key, one in busy if one.open or now - one.last_seen < 1}
+            self._shares = {key: one for key, one in busy if one.open or one.is_recent(now)}
+            self.passes = {k: one for k, one in self.passes.items() if one.share.is_recent(now)}
             self._swept = now
         if (share := self._shares.get(secret or client)) is None:
             share = self._shares[secret or client] = Share(self._settings.server.rate_limit, now)
@@ -83,30 +125,13 @@ class Door:
                 "beyond this machine a token needs HTTPS. If one was sent, have it replaced"
             )
 
-    def _note(self, scope: Scope, passage: "_Passage", seconds: float) -> None:
-        status, path = passage.status, scope["path"]
-        self._instruments.count(status)
-        if status < 300 and path in _APPENDS and scope["method"] == "POST":
-            self._instruments.time_append(path, seconds)
-        logs_all = self._settings.server.log_requests
-        if status < 400 and not logs_all:
-            return
-        # The route's pattern, since a path or a query can hold anything.
-        route = path if path in _APPENDS else getattr(scope.get("route"), "path", "")
-        if logs_all or monotonic() - self._logged.get((status, route), -1) >= 1:
-            self._logged[status, route] = monotonic()
-            about = {"method": scope["method"], "route": route, "status": status}
-            about |= {"ms": round(seconds * 1000, 1), "client": (scope["client"] or [None])[0]}
-            level = logging.WARNING if status >= 500 else logging.INFO
-            _log.log(level, "request", extra=about | {"cause": passage.cause})
-
 
 class _Passage:
     """One request. It takes its turn only when its body is whole, so a slow sender holds none."""
 
     __slots__ = (
         *("_held", "_receive", "_scope", "_send", "_share", "_turn", "_weight"),
-        *("cause", "status"),
+        *("last_sent", "status"),
     )
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -114,7 +139,7 @@ class _Passage:
         self._share: Share | None = None
         self._turn: asyncio.Future[None] | None = None
         self._held = self._weight = self.status = 0
-        self.cause: str | None = None
+        self.last_sent = b""
 
     def enter(self, share: Share) -> None:
         self._share = share
@@ -142,9 +167,7 @@ class _Passage:
         if not self.status:  # a stream holds no turn, since it may never end
             self.status = message["status"]
             self._end_turn()
-        elif self.status >= 500:  # only these details are sure to quote nothing that was sent
-            with suppress(ValueError, KeyError, TypeError):
-                self.cause = orjson.loads(message["body"])["detail"]
+        self.last_sent = message.get("body", b"")
         await self._send(message)
 
     def leave(self) -> None:

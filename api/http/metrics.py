@@ -1,8 +1,11 @@
 """Prometheus metrics: what a server's processes count together, and what the ledger shows now."""
 
+import asyncio
 import os
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from prometheus_client import (
@@ -26,7 +29,7 @@ _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 class Instruments:
     def __init__(self) -> None:
         answered = Counter("medledger_requests", "Requests answered", ["status"], registry=None)
-        appends = Histogram(
+        appends = _Histogram(
             "medledger_append_seconds",
             "From an append's arrival to its receipt",
             ["route"],
@@ -40,12 +43,32 @@ class Instruments:
             registry=None,
         )
         self._answered, self._appends = cache(answered.labels), cache(appends.labels)
+        self._statuses: list[int] = []
+        self._seconds: dict[str, list[float]] = defaultdict(list)
 
-    def count(self, status: int) -> None:
-        self._answered(status).inc()
+    def count(self, status: int, append_route: str | None, seconds: float) -> None:
+        """Each count is a write to a file, so those of one round of the loop go in together."""
+        if not self._statuses:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._statuses.append(status)
+        if append_route:
+            self._seconds[append_route].append(seconds)
 
-    def time_append(self, route: str, seconds: float) -> None:
-        self._appends(route).observe(seconds)
+    def _flush(self) -> None:
+        for status in set(self._statuses):
+            self._answered(status).inc(self._statuses.count(status))
+        for route, seconds in self._seconds.items():
+            self._appends(route).observe_all(seconds)
+        self._statuses.clear()
+        self._seconds.clear()
+
+
+class _Histogram(Histogram):
+    def observe_all(self, amounts: list[float]) -> None:
+        self._sum.inc(sum(amounts))
+        places = list(map(partial(bisect_left, self._upper_bounds), amounts))
+        for place in set(places):
+            self._buckets[place].inc(places.count(place))
 
 
 def exposition(service: Service) -> bytes:

@@ -11,6 +11,7 @@ _BUDGET = 8 * 2**20
 DECISION, ORDINARY, LARGEST = _BUDGET // 1024, _BUDGET // 4, _BUDGET // 2
 MOST_OPEN = 2048
 MOST_HELD = 128 * 2**20
+_RECENT_SECONDS = 1
 
 
 class Share:
@@ -30,6 +31,26 @@ class Share:
         if self.open >= MOST_OPEN:
             raise TooManyError(f"a token may have {MOST_OPEN:,} requests open")
         self._allowance -= 1
+
+    def is_recent(self, now: float) -> bool:
+        """If not, its bucket is full again, and a new share would do as well."""
+        return now - self.last_seen < _RECENT_SECONDS
+
+    def slip_in(self, now: float) -> bool:
+        """Admit a small decision and give it its turn, if that needs no wait and no refusal."""
+        if self._waiting or self._load + DECISION > _BUDGET or not self.is_recent(now):
+            return False
+        try:
+            self.admit(now)
+        except TooManyError:
+            return False
+        self.open += 1
+        self._load += DECISION
+        return True
+
+    def slip_out(self) -> None:
+        self.open -= 1
+        self.give_back(DECISION, None)
 
     def hold(self, size: int) -> None:
         if self.held + size > MOST_HELD:

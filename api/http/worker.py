@@ -21,6 +21,7 @@ from medledger.api.http.shortcuts import with_shortcuts
 from medledger.service import scheduler
 from medledger.service.core import Service
 from medledger.service.folder import Folder
+from medledger.service.intake import Intake
 from medledger.service.watch import Watch
 
 _log = logging.getLogger(__name__)
@@ -36,23 +37,24 @@ def worker() -> ASGIApp:
             await asyncio.sleep(0.25)
 
     @asynccontextmanager
-    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+    async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, object]]:
         _note_stop_signals(app)
         app.state.watch, stack = Watch(service), ExitStack()
         stack.enter_context(closing(service))
         stack.enter_context(scheduler.running(service, app.state.watch))
         gauging = asyncio.create_task(gauge_queue())
-        yield
+        yield {"door": door, "intake": Intake(service)}  # for each connection's lane
         gauging.cancel()
         await run_in_threadpool(stack.close)
         _log.info("stopped")
 
     app = create_app(service)
     app.router.lifespan_context = lifespan
+    door = Door(with_shortcuts(app), service.settings, instruments)
     # Requests make many objects and few cycles, and the collector's defaults suit the opposite.
     gc.freeze()
     gc.set_threshold(200_000)
-    return Door(with_shortcuts(app), service.settings, instruments)
+    return door
 
 
 def _note_stop_signals(app: FastAPI) -> None:

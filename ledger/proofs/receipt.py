@@ -2,7 +2,6 @@
 
 import re
 from binascii import b2a_base64
-from collections.abc import Sequence
 from typing import NotRequired, TypedDict
 
 from medledger.ledger.proofs import ProofError, decode_b64
@@ -16,6 +15,7 @@ _PROOF = re.compile(
     re.escape(_HEADER) + r"(?:extra \S*\n)?index (0|[1-9][0-9]{0,18})\n((?:\S+\n)*)\n(.*)",
     re.DOTALL,
 )
+path_line = b2a_base64
 
 
 class Receipt(TypedDict):
@@ -28,19 +28,14 @@ class Receipt(TypedDict):
 
 
 def make_receipt(
-    seq: int,
-    entry: bytes,
-    line: bytes,
-    path: Sequence[bytes],
-    checkpoint: str,
-    rotations: list[str],
+    seq: int, entry: bytes, line: bytes, path: bytes, checkpoint: str, rotations: list[str]
 ) -> Receipt:
-    hashes = b"".join(map(b2a_base64, path)).decode()
+    """`path` holds each hash as `path_line` gives it."""
     receipt: Receipt = {
         "v": FORMAT_VERSION,
         "entry": entry.decode(),
         "payload_line": line.decode(),
-        "proof": f"{_HEADER}index {seq}\n{hashes}\n{checkpoint}",
+        "proof": f"{_HEADER}index {seq}\n{path.decode()}\n{checkpoint}",
     }
     if rotations:
         receipt["rotations"] = rotations

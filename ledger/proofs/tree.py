@@ -128,22 +128,37 @@ def prove_inclusion(index: int, size: int, read: NodeReader, height: int = 0) ->
 
 
 class BulkProver:
-    """Inclusion proofs for neighbouring leaves, which share all but the foot of their paths."""
+    """Inclusion proofs for neighbouring leaves, which share all but the foot of their paths.
 
-    def __init__(self, size: int, nodes: Mapping[Node, bytes]) -> None:
-        self._size = size
-        self._nodes = nodes
-        self._paths: dict[Node, list[bytes]] = {((size - 1).bit_length(), 0): []}
+    Each comes as one string, of its hashes as `spell` writes them.
+    """
 
-    def prove(self, index: int, height: int = 0) -> list[bytes]:
-        if (height, index) not in self._paths:
-            sibling, step = (height, index ^ 1), []
-            if (index ^ 1) + 1 << height <= self._size:
-                step = [self._nodes[sibling]]
-            elif index + 1 << height < self._size:
-                step = _hashes([sibling], self._size, lambda _: self._nodes)
-            self._paths[height, index] = step + self.prove(index >> 1, height + 1)
-        return self._paths[height, index]
+    def __init__(
+        self, size: int, nodes: Mapping[Node, bytes], spell: Callable[[bytes], bytes]
+    ) -> None:
+        self._size, self._nodes, self._spell = size, nodes, spell
+        self._paths: dict[Node, bytes] = {((size - 1).bit_length(), 0): b""}
+
+    def prove(self, leaves: range) -> list[bytes]:
+        first, last, height = leaves.start, leaves.stop - 1, 0
+        while first >> height != last >> height or (height, first >> height) not in self._paths:
+            height += 1
+        paths, sibling = [self._paths[height, first >> height]], self._sibling
+        for level in reversed(range(height)):
+            low, high = first >> level, last >> level
+            if low == high:
+                paths[0] = self._paths[level, low] = sibling(level, low) + paths[0]
+            else:
+                above, span = low >> 1, range(low, high + 1)
+                paths = [sibling(level, at) + paths[(at >> 1) - above] for at in span]
+        return paths
+
+    def _sibling(self, height: int, index: int) -> bytes:
+        if (index ^ 1) + 1 << height <= self._size:
+            return self._spell(self._nodes[height, index ^ 1])
+        if index + 1 << height < self._size:
+            return self._spell(*_hashes([(height, index ^ 1)], self._size, lambda _: self._nodes))
+        return b""
 
 
 def check_inclusion(

@@ -92,9 +92,10 @@ def test_root_and_proofs_do_not_depend_on_how_leaves_were_batched(batches):
     frontier = tree.Frontier()
     for count in batches:
         new = range(frontier.size, frontier.size + count)
-        prover = tree.BulkProver(new.stop, frontier.grow(LEAVES[new.start : new.stop]))
-        for index in new:
-            assert prover.prove(index) == tree.prove_inclusion(index, new.stop, lambda _: NODES)
+        prover = tree.BulkProver(new.stop, frontier.grow(LEAVES[new.start : new.stop]), bytes)
+        due = [b"".join(tree.prove_inclusion(index, new.stop, lambda _: NODES)) for index in new]
+        for part in slice(1), slice(count // 3, count // 2 + 1), slice(None), slice(-1, None):
+            assert prover.prove(new[part]) == due[part]
     assert frontier.root() == by_the_rfc(LEAVES[: sum(batches)])
 
 

@@ -17,12 +17,18 @@ GROUNDS = {"passport_sha256": passport_sha256(PASSPORT), "policy_sha256": digest
 rng = Random(3)
 
 
-def decide(host, *, share=True, when=START, said=None, **fields):
+def submission(*, when=START, said=None, **fields):
     envelope = inference_envelope("m", when, rng) | {"confidence": 0.99, "ood_score": 0.1} | fields
     envelope = {name: value for name, value in envelope.items() if value is not None}
     decision = evaluate(PASSPORT, envelope, POLICY, now=format_instant(when), signature_valid=True)
-    body = {"event": "decision", "decision": decision | (said or {}), "signature_valid": True}
-    host.log(body | GROUNDS, canonical_json(envelope) if share else b"")
+    body = {"decision": decision | (said or {}), "signature_valid": True, "envelope": envelope}
+    return body | GROUNDS
+
+
+def decide(host, *, share=True, **changes):
+    body = submission(**changes)
+    envelope = canonical_json(body.pop("envelope"))
+    host.log({"event": "decision"} | body, envelope if share else b"")
 
 
 def routine(host):
