@@ -20,7 +20,7 @@ from medledger.schemas.refusals import BusyError, UnavailableError
 # Bounds how long the lock is held, and the size of the one query for retry keys.
 _ENTRIES_PER_TURN = 4096
 # An event loop commits no more than this, and only while commits take no longer than this.
-_SMALL, _BRISK_SECONDS = 512, 0.01
+_SMALL, _BRISK_SECONDS = 1024, 0.01
 
 # A request, and the future or the queue that waits for its outcome.
 _Waiting: TypeAlias = tuple[Request[P, Any], "asyncio.Future[Any] | SimpleQueue[Any]"]

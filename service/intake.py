@@ -6,10 +6,10 @@ fraction of doing so for each. Any request that is not routine is a `DecisionBat
 
 import asyncio
 from binascii import hexlify
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
 from itertools import cycle
+from operator import attrgetter
 from typing import Any, Protocol
 
 from medledger.projections.retries import retry_key
@@ -23,10 +23,14 @@ from medledger.service.decisions import DecisionBatch, envelope_in, is_key
 from medledger.service.review import Memory, Reviewed
 from medledger.service.writer import Recorded, Writer
 
+_ENOUGH = 256
+_token_of = attrgetter("caller.token_sha256")
+
 
 class Post(Protocol):
     """A request whose body is whole, and within the limits of size and depth."""
 
+    caller: Caller
     key: str
     body: bytes
 
@@ -39,30 +43,37 @@ class Intake:
 
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._round: dict[Caller, list[Post]] = defaultdict(list)
+        self._waiting: list[Post] = []
         self._tasks: set[asyncio.Task[None]] = set()
         # To make a mould costs as much as to read a request, and some requests never fill one.
         self._lessons = cycle([True] + [False] * 15)
 
-    def submit(self, caller: Caller, post: Post) -> None:
-        if not self._round:
-            asyncio.get_running_loop().call_soon(self._dispatch)
-        self._round[caller].append(post)
+    def submit(self, post: Post) -> None:
+        if not self._waiting:
+            asyncio.get_running_loop().call_soon(self._gather, 1)
+        self._waiting.append(post)
+
+    def _gather(self, before: int) -> None:
+        """While each round of the loop brings more: a commit costs as much as ten requests."""
+        if before < len(self._waiting) < _ENOUGH:
+            asyncio.get_running_loop().call_soon(self._gather, len(self._waiting))
+        else:
+            self._dispatch()
 
     def _dispatch(self) -> None:
-        taken, self._round = self._round, defaultdict(list)
-        for caller, posts in taken.items():
-            try:
-                stretches = list(_stretches(self._service.memory, posts))
-            except Exception:  # noqa: BLE001 - whichever request caused it meets it again, alone
-                stretches = [(posts, None)]
-            for some, reviewed in stretches:
-                if reviewed:
-                    self._together(caller, some, reviewed)
-                else:
-                    self._apart(caller, some)
+        posts, self._waiting = sorted(self._waiting, key=_token_of), []
+        try:
+            stretches = list(_stretches(self._service.memory, posts))
+        except Exception:  # noqa: BLE001 - whichever request caused it meets it again, alone
+            stretches = [(posts, None)]
+        for some, reviewed in stretches:
+            if reviewed:
+                self._together(some, reviewed)
+            else:
+                self._apart(some)
 
-    def _together(self, caller: Caller, posts: Sequence[Post], reviewed: Reviewed) -> None:
+    def _together(self, posts: Sequence[Post], reviewed: Reviewed) -> None:
+        caller = posts[0].caller
         keys = [retry_key(caller.actor or "", post.key) for post in posts]
 
         def work(writer: Writer) -> int | None:
@@ -78,7 +89,7 @@ class Intake:
                 return
             first, turn = committed.result()
             if first is None:
-                self._apart(caller, posts)
+                self._apart(posts)
                 return
             span = range(first, first + len(posts))
             plain = Recorded(first, details={"findings": []}).document()
@@ -87,14 +98,14 @@ class Intake:
 
         self._service.submit(caller, work, len(posts), keys).add_done_callback(answer)
 
-    def _apart(self, caller: Caller, posts: Sequence[Post]) -> None:
+    def _apart(self, posts: Sequence[Post]) -> None:
         for post in posts:
-            task = asyncio.create_task(self._alone(caller, post, teaches=next(self._lessons)))
+            task = asyncio.create_task(self._alone(post, teaches=next(self._lessons)))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
-    async def _alone(self, caller: Caller, post: Post, *, teaches: bool) -> None:
-        service = self._service
+    async def _alone(self, post: Post, *, teaches: bool) -> None:
+        service, caller = self._service, post.caller
         try:
             batch = DecisionBatch(service.memory, parse_json(post.body), post.key, teaches=teaches)
             outcome = await service.record_async(
@@ -109,7 +120,7 @@ class Intake:
 def _stretches(
     memory: Memory, posts: Sequence[Post]
 ) -> Iterator[tuple[Sequence[Post], Reviewed | None]]:
-    """Those of routine decisions come reviewed."""
+    """Those of routine decisions come reviewed, and have one caller each."""
     parsed = parse_each([post.body for post in posts], MAX_DOCUMENT_BYTES)
     keys = [post.key for post in posts]
     items = [
@@ -123,7 +134,9 @@ def _stretches(
         texts, envelopes = map(list, zip(*map(_envelope, envelopes), strict=True))
     attachments = [hexlify(sha256(text).digest()) if text else b"" for text in texts]
     known = memory.known
-    for part, cast in known.posted.cast_posted(keys, canonical_each(items), attachments, envelopes):
+    tokens = list(map(_token_of, posts))
+    columns = keys, canonical_each(items), attachments, envelopes, tokens
+    for part, cast in known.posted.cast_posted(*columns):
         given = texts[part], envelopes[part]
         reviewed = Reviewed(memory, cast, *given, cast.times, cast_by=known) if cast else None
         yield posts[part], reviewed

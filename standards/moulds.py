@@ -61,6 +61,14 @@ class Castings(Sequence[Document]):
     texts: Sequence[bytes]
     retries: Sequence[Document] = ()  # one for each, if they were posted
 
+    def stretches(self, marks: Iterable[object]) -> Iterator[tuple[slice, "Castings | None"]]:
+        """Cut where the mark changes. Those with a false one are left out."""
+        start = 0
+        columns: list[Any] = [self.moulds, self.times, self.tags, self.texts, self.retries]
+        for mark, group in groupby(marks):
+            part = slice(start, start := start + len(list(group)))
+            yield part, Castings(*[column[part] for column in columns]) if mark else None
+
     def __len__(self) -> int:
         return len(self.texts)
 
@@ -115,7 +123,8 @@ class Moulds:
         empty if none came. An envelope that is not valid is None.
         """
         spelled = map(_LINK.__mod__, zip(positions, links, strict=True))
-        return self._cast(lines, spelled, attachments, envelopes)
+        fits, found = self._fill(lines, spelled, attachments, envelopes)
+        return found.stretches(fits)
 
     def cast_posted(
         self,
@@ -123,8 +132,12 @@ class Moulds:
         stated: Sequence[bytes],
         attachments: Sequence[bytes],
         envelopes: Sequence[Document | None],
+        senders: Sequence[str],
     ) -> Iterator[tuple[slice, Castings | None]]:
-        """The same for requests of one decision. `stated` is canonical, and has no envelope."""
+        """The same for requests of one decision, with a cut wherever the sender changes.
+
+        `stated` holds each body in canonical form, without its envelope.
+        """
         said = [
             b'[%s%s",%s]' % (_ATTACHMENT, attached, text[1:]) if attached else b"[%s]" % text
             for text, attached in zip(stated, attachments, strict=True)
@@ -135,18 +148,18 @@ class Moulds:
         ]
         links = [_RETRY + text for text in canonical_each(retries)]
         lines = list(map(_posted_line, stated, links))
-        for part, cast in self._cast(lines, links, attachments, envelopes):
-            if cast:
-                cast.retries = retries[part]
-            yield part, cast
+        fits, found = self._fill(lines, links, attachments, envelopes)
+        found.retries = retries
+        return found.stretches([fit and by for fit, by in zip(fits, senders, strict=True)])
 
-    def _cast(
+    def _fill(
         self,
         lines: Sequence[bytes],
         links: Iterable[bytes],
         attachments: Sequence[bytes],
         envelopes: Sequence[Document | None],
-    ) -> Iterator[tuple[slice, Castings | None]]:
+    ) -> tuple[list[bool], Castings]:
+        """Whether each line fills a mould and is sound. For any other, the columns hold nothing."""
         found = self._find(lines, links, attachments)
         moulds, digests, stamps, texts = zip(*found, strict=True)
         nows = b"\n".join(stamps).decode().split("\n")
@@ -155,11 +168,7 @@ class Moulds:
             mould is not None and time is not None and mould.reviews_alike(envelope, now, time)
             for mould, envelope, now, time in zip(moulds, envelopes, nows, times, strict=True)
         ]
-        start = 0
-        for is_cast, group in groupby(fits):
-            part = slice(start, start := start + len(list(group)))
-            columns = moulds[part], times[part], envelope_tags(digests[part]), texts[part]
-            yield part, Castings(*columns) if is_cast else None
+        return fits, Castings(moulds, times, envelope_tags(digests), texts)
 
     def _find(
         self, lines: Sequence[bytes], links: Iterable[bytes], attachments: Sequence[bytes]

@@ -60,7 +60,7 @@ class Lane(Impatient):
             self._unfinished = data
         elif held and is_shallow(body) and held.share.slip_in(now := monotonic()):
             self.cycle = post = _Post(self, held, key, body, now)  # type: ignore[assignment]
-            self._intake.submit(held.caller, post)
+            self._intake.submit(post)
         else:
             super().data_received(data)
             if self.cycle is not last and self.cycle.keep_alive and not self.expect_100_continue:
@@ -96,7 +96,7 @@ class _Post:
     """To uvicorn, it stands in for a cycle of request and response."""
 
     __slots__ = (
-        *("_lane", "_pass", "_started", "body", "disconnected", "keep_alive", "key"),
+        *("_lane", "_pass", "_started", "body", "caller", "disconnected", "keep_alive", "key"),
         *("response_complete", "scope"),
     )
     more_body = response_started = False
@@ -104,6 +104,7 @@ class _Post:
 
     def __init__(self, lane: Lane, held: Pass, key: str, body: bytes, now: float) -> None:
         self._lane, self._pass, self._started, self.key, self.body = lane, held, now, key, body
+        self.caller = held.caller
         self.scope, self.keep_alive, self.response_complete = lane.scope, now < lane.deadline, False
 
     def answer(self, outcome: Document | Exception) -> None:

@@ -45,9 +45,9 @@ class Served(Intake):
             scope["state"].update(door=self.door, intake=self)
         await self.door(scope, receive, send)
 
-    def submit(self, caller, post):
+    def submit(self, post):
         self.taken += 1
-        super().submit(caller, post)
+        super().submit(post)
 
     def request(self, body=BODY, *more, key=None):
         lines = ["POST /v1/decisions HTTP/1.1", "Host: ledger", *more]

@@ -47,7 +47,7 @@ def test_the_small_requests_of_one_round_share_a_commit(ledger):
 
 def test_a_large_request_keeps_off_the_loop(lite):
     lite.decide()
-    assert asyncio.run(decide(lite, "large", 600))[1] is not threading.current_thread()
+    assert asyncio.run(decide(lite, "large", 1100))[1] is not threading.current_thread()
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from medledger.ledger.proofs.receipt import check_receipt
 from medledger.projections import rebuild
 from medledger.schemas.canonical import canonical_json, digest_of, parse_json
 from medledger.schemas.refusals import RefusalError
-from medledger.service import evidence, intake
+from medledger.service import access, evidence, intake
 from medledger.service.decisions import DecisionBatch
 from medledger.service.intake import Intake
 from medledger.standards.instants import DAY, MINUTE
@@ -25,7 +25,8 @@ _keys = map(str, itertools.count())
 
 
 class Post:
-    def __init__(self, body, key=None):
+    def __init__(self, body, key=None, caller=None):
+        self.caller = caller
         self.body = body if isinstance(body, bytes) else orjson.dumps(body)
         self.key, self.outcomes = next(_keys) if key is None else key, []
         self.answer = self.outcomes.append
@@ -41,15 +42,21 @@ class Poster:
         self.send(submission() | {"envelope": None})
 
     def send(self, *bodies, meanwhile=None):
-        """In one round of the loop. Afterwards, `alone` says how many were not pooled."""
+        """In one round of the loop. Afterwards, `alone` says how many were not pooled.
+
+        `meanwhile` is called once they are checked, and before their commit.
+        """
         posts = [one if isinstance(one, Post) else Post(one) for one in bodies]
 
         async def all_at_once():
             taker = Intake(self.ledger.service)
             for post in posts:
-                taker.submit(self.caller, post)
-            if meanwhile:  # after they are checked, and before their commit
-                asyncio.get_running_loop().call_soon(meanwhile)
+                post.caller = post.caller or self.caller
+                taker.submit(post)
+            if meanwhile:
+                while taker._waiting:
+                    await asyncio.sleep(0)
+                meanwhile()
             while not all(post.outcomes for post in posts):
                 await asyncio.sleep(0)
 
@@ -168,6 +175,21 @@ def test_a_key_is_used_once_within_a_round_and_across_rounds(poster):
     fresh, retried = poster.send(one, Post(other, "pooled"))
     assert (fresh["new"], retried["new"], retried["seq"]) == (True, False, pooled["seq"])
     assert poster.ledger.size == pooled["seq"] + 2
+
+
+def test_hosts_that_share_a_round_are_each_recorded_under_their_own_token(poster):
+    ledger = poster.ledger
+    one, other, revoked = (ledger.caller("host", name) for name in ("one", "other", "revoked"))
+    ledger.do(access.revoke_tokens({"name_or_id": "revoked"}))
+    callers = [one, other, revoked] * 2
+    answers = poster.send(*(Post(submission(), f"{n // 3}", by) for n, by in enumerate(callers)))
+    assert poster.alone == 0
+    for caller, answer in zip(callers, answers, strict=True):
+        if caller is revoked:
+            assert answer.problem()["status"] == 401
+        else:
+            assert check_receipt(answer["receipt"], ledger.service.key)[0].actor == caller.actor
+    assert rebuild.check(ledger.service.database)["equal"]
 
 
 def test_a_suspension_between_checking_and_recording_is_not_missed(poster):
