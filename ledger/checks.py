@@ -47,6 +47,6 @@ def check_nodes(log: Store, tile: Tile) -> None:
     """The stored hashes that a tile's entries complete. Receipts are made of them."""
     span = tile.positions
     frontier = Frontier(span.start, log.nodes(subtrees(0, span.start)))
-    fresh = frontier.grow(leaf_hashes(log.lines(tables.entries, span)))
+    _, fresh = frontier.grown(leaf_hashes(log.lines(tables.entries, span)))
     if log.nodes(due := fresh.new_from(LOWEST_STORED)) != due:
         raise DamagedError(f"a stored hash over entries {span[0]} to {span[-1]} is wrong")

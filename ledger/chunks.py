@@ -44,5 +44,5 @@ def unpack(chunk: bytes) -> bytes | None:
 
 
 def _chunks(lines: Sequence[bytes]) -> list[tuple[int, bytes]]:
-    parts = {at: lines[at : at + TILE_WIDTH] for at in range(0, len(lines), TILE_WIDTH)}
-    return [(at, pack(part)) for at, part in parts.items() if any(part)]
+    starts = range(0, len(lines), TILE_WIDTH)
+    return [(at, pack(part)) for at in starts if any(part := lines[at : at + TILE_WIDTH])]

@@ -32,6 +32,7 @@ class Database:
         self.url = parse_url(url)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
         self._backend = Sqlite(self.url) if self.is_sqlite else _postgres(self.url, for_reading)
+        self._outages = _Outages(self._backend)
 
     def __str__(self) -> str:
         plain = self.url.set(drivername=self.url.get_backend_name())
@@ -40,7 +41,7 @@ class Database:
     @contextmanager
     def read(self) -> Iterator[Connection]:
         """One consistent snapshot, which blocks no writer."""
-        with self._outages(), self._backend.read() as connection:
+        with self._outages, self._backend.read() as connection:
             yield connection
 
     @contextmanager
@@ -50,7 +51,7 @@ class Database:
         So is all that it read. A holder that falls silent loses the lock, unless `at_leisure`.
         One that will not `wait`, for the lock or for a network, gets BusyError.
         """
-        with self._outages(), self._backend.write(at_leisure, wait) as connection:
+        with self._outages, self._backend.write(at_leisure, wait) as connection:
             yield connection
 
     def await_standby(self, snapshot: Connection) -> None:
@@ -59,7 +60,7 @@ class Database:
 
     def require_settled(self) -> None:
         """Just after a failover, replicas that saw lost commits get time to say so."""
-        with self._outages():
+        with self._outages:
             self._backend.require_settled()
 
     def revision(self) -> str | None:
@@ -97,30 +98,39 @@ class Database:
 
         Freed space keeps copies of rows that were moved, so `rewritten` names tables to copy anew.
         """
-        with self._outages():
+        with self._outages:
             return self._backend.purge(rewritten)
 
     def close(self) -> None:
         self._backend.close()
 
-    @contextmanager
-    def _outages(self) -> Iterator[None]:
-        driver = self._backend.engine.dialect.loaded_dbapi
-        try:
-            yield
-        except exc.TimeoutError as error:
+
+class _Outages:
+    """Words a driver's error as a refusal. A generator would cost each commit more."""
+
+    def __init__(self, backend: "Sqlite | Postgres") -> None:
+        self._backend = backend
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is None:
+            return
+        if isinstance(error, exc.TimeoutError):
             raise UnavailableError("every connection to the database is busy") from error
-        except (exc.DBAPIError, driver.Error) as error:
-            fault = getattr(error, "orig", error)
-            cause = str(fault).partition("\n")[0]
-            if self._backend.is_damage(fault):
-                cure = "If that is a projection, run `medledger rebuild`"
-                raise DamagedError(f"the database is damaged: {cause}. {cure}") from error
-            if advice := self._backend.advice_on(fault):
-                raise UnavailableError(f"the database failed: {cause}. {advice}") from error
-            if isinstance(fault, driver.OperationalError | driver.InterfaceError):
-                raise UnavailableError(f"the database failed: {cause}") from error
-            raise
+        driver = self._backend.engine.dialect.loaded_dbapi
+        if not isinstance(error, exc.DBAPIError | driver.Error):
+            return
+        fault = getattr(error, "orig", error)
+        cause = str(fault).partition("\n")[0]
+        if self._backend.is_damage(fault):
+            cure = "If that is a projection, run `medledger rebuild`"
+            raise DamagedError(f"the database is damaged: {cause}. {cure}") from error
+        if advice := self._backend.advice_on(fault):
+            raise UnavailableError(f"the database failed: {cause}. {advice}") from error
+        if isinstance(fault, driver.OperationalError | driver.InterfaceError):
+            raise UnavailableError(f"the database failed: {cause}") from error
 
 
 # In place of a revision, in a database that `migrate-store` has copied.

@@ -33,12 +33,13 @@ class Signed(NamedTuple):
 
     @property
     def text(self) -> bytes:
-        return orjson.dumps(self._asdict())
+        return orjson.dumps({"checkpoint": self.checkpoint, "rotations": self.rotations})
 
 
 class RestoreGuard:
     def __init__(self, last: Path, shown: Path) -> None:
         self._last, self._shown = last, shown
+        self._last_name, self._shown_name = str(last), str(shown)  # for every commit
         self._own: Signed | None = None
         self._own_text = b""
         self._seen: Signed | None = None
@@ -66,14 +67,14 @@ class RestoreGuard:
     def has_news(self) -> bool:
         """Whether another process has signed or been shown anything since this one last signed."""
         with suppress(FileNotFoundError):
-            descriptor = os.open(self._last, os.O_RDONLY)
+            descriptor = os.open(self._last_name, os.O_RDONLY)
             try:
                 if _contents(descriptor).rstrip() != self._own_text:
                     return True
             finally:
                 os.close(descriptor)
         is_behind = self._seen and (self._own is None or self._own.order < self._seen.order)
-        return bool(is_behind) or os.access(self._shown, os.F_OK)
+        return bool(is_behind) or os.access(self._shown_name, os.F_OK)
 
     def lost(self, store: Store, known: list[Signed] | None = None) -> Signed | None:
         """The highest checkpoint that the log lacks. Pass `known` if the store is a snapshot."""
@@ -101,7 +102,7 @@ class RestoreGuard:
     def _keep(self, signed: Signed, text: bytes, superseded: bytes) -> None:
         """It is not synced: a file that lags can only miss a restore."""
         with suppress(OSError):  # the commit stands, and its receipts must go out
-            descriptor = os.open(self._last, os.O_RDWR | os.O_CREAT, 0o600)
+            descriptor = os.open(self._last_name, os.O_RDWR | os.O_CREAT, 0o600)
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
                 held = _contents(descriptor)

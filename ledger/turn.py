@@ -60,8 +60,7 @@ class Head:
         signed = Checkpoint.unverified(store.checkpoint)
         last = signed.size - 1
         entry = store.entry_bytes(last)
-        frontier = Frontier(last, store.nodes(subtrees(0, last)))
-        frontier.grow([leaf_hash(entry)])
+        frontier, _ = Frontier(last, store.nodes(subtrees(0, last))).grown([leaf_hash(entry)])
         if frontier.root() != signed.root:
             raise DamagedError(f"the log up to entry {last} is not the one that was signed")
         time = Entry.parse(entry).recorded
@@ -121,9 +120,8 @@ class Turn(Generic[P]):
         """Store what was appended under a new signed head, which holds once the caller commits."""
         if not self._entries:
             return
-        before, signer, rotations = self.head.frontier, self.head.signer, self.head.rotations
-        frontier = Frontier(before.size, before.nodes)
-        fresh = frontier.grow(self._leaves)
+        signer, rotations = self.head.signer, self.head.rotations
+        frontier, fresh = self.head.frontier.grown(self._leaves)
         checkpoint = Checkpoint(signer.verifier.name, self.size, frontier.root()).signed_by(signer)
         self._pack_loose()
         self.store.append(self.first, self._entries, self._packed)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from itertools import repeat
 from operator import floordiv, sub
 from typing import TypeAlias
@@ -61,7 +62,13 @@ def require_instant(text: object, field: str) -> Instant:
 
 
 def format_instant(instant: Instant) -> str:
-    return to_datetime(instant).isoformat(timespec="microseconds").replace("+00:00", "Z")
+    second, rest = divmod(max(_FIRST, min(instant, _LAST)), SECOND)
+    return f"{_format_second(second)}.{rest:06}Z"
+
+
+@lru_cache(2)  # a busy ledger or gate asks for the same one a thousand times
+def _format_second(second: int) -> str:
+    return (_NAIVE_EPOCH + timedelta(seconds=second)).isoformat()
 
 
 def parse_span(text: object) -> int:

@@ -1,6 +1,7 @@
 """The byte formats of the log and the proofs over them. Pure: bytes and keys in, no I/O."""
 
 import base64
+from binascii import b2a_base64
 
 
 class ProofError(Exception):
@@ -8,7 +9,7 @@ class ProofError(Exception):
 
 
 def encode_b64(data: bytes) -> str:
-    return base64.b64encode(data).decode()
+    return b2a_base64(data, newline=False).decode()
 
 
 def decode_b64(text: str) -> bytes:

@@ -11,8 +11,9 @@ from functools import cached_property, lru_cache
 from hashlib import sha256
 from typing import Self
 
+from nacl.bindings import crypto_sign, crypto_sign_BYTES, crypto_sign_seed_keypair
 from nacl.exceptions import BadSignatureError
-from nacl.signing import SigningKey, VerifyKey
+from nacl.signing import VerifyKey
 
 from medledger.ledger.proofs import ProofError, decode_b64, encode_b64
 from medledger.ledger.proofs.tree import HASH_SIZE
@@ -60,14 +61,15 @@ class Signer:
     """Holds the secret key out of sight: PyNaCl's own prints its seed."""
 
     def __init__(self, name: str, seed: bytes, kind: bytes = ED25519) -> None:
-        self._key = SigningKey(seed)
-        self.verifier = VerifierKey(name, bytes(self._key.verify_key), kind)
+        public_key, self._secret = crypto_sign_seed_keypair(seed)
+        self.verifier = VerifierKey(name, public_key, kind)
 
     def sign(self, text: str) -> str:
         return f"{text}\n{self.signature_line(text)}"
 
     def signature_line(self, message: str, prefix: bytes = b"") -> str:
-        signature = self.verifier.key_id + prefix + self._key.sign(message.encode()).signature
+        signed = crypto_sign(message.encode(), self._secret)
+        signature = self.verifier.key_id + prefix + signed[:crypto_sign_BYTES]
         return f"— {self.verifier.name} {encode_b64(signature)}\n"
 
 

@@ -85,17 +85,22 @@ class Frontier:
     def root(self) -> bytes:
         return fold(list(self.nodes.values()))
 
-    def grow(self, leaves: Sequence[bytes]) -> "Growth":
-        """Append leaves, and return every node that they complete."""
-        rows, first, row = [], self.size, list(leaves)
+    def grown(self, leaves: Sequence[bytes]) -> tuple["Frontier", "Growth"]:
+        """The edge with these leaves appended, and every node that they complete."""
+        after, nodes = Frontier(), dict(self.nodes)
+        rows: list[tuple[int, list[bytes]]] = []
+        tips, first, row = [], self.size, list(leaves)
         while row:
+            height = len(rows)
             rows.append((first, row))
-            sibling = [self.nodes[len(rows) - 1, first - 1]] if first % 2 else []
-            first, row = first // 2, parents_of(sibling + row)
-        growth = Growth(rows, self.nodes)
-        self.size += len(leaves)
-        self.nodes = {node: growth[node] for node in subtrees(0, self.size)}
-        return growth
+            if (first + len(row)) % 2:  # its last has no sibling yet
+                tips.append(((height, first + len(row) - 1), row[-1]))
+            if first % 2:
+                row = [nodes.pop((height, first - 1)), *row]
+            first, row = first // 2, parents_of(row) if len(row) > 1 else []
+        nodes.update(reversed(tips))
+        after.size, after.nodes = self.size + len(leaves), nodes
+        return after, Growth(rows, self.nodes)
 
 
 class Growth(Mapping[Node, bytes]):
@@ -105,8 +110,12 @@ class Growth(Mapping[Node, bytes]):
         self._rows, self._edge = rows, edge
 
     def __getitem__(self, node: Node) -> bytes:
+        if node in self._edge:
+            return self._edge[node]
         first, row = self._rows[node[0]] if node[0] < len(self._rows) else (0, [])
-        return row[node[1] - first] if 0 <= node[1] - first < len(row) else self._edge[node]
+        if not 0 <= node[1] - first < len(row):
+            raise KeyError(node)
+        return row[node[1] - first]
 
     def __iter__(self) -> Iterator[Node]:
         return chain(self._edge, self.new_from(0))

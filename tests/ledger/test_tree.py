@@ -11,7 +11,7 @@ from medledger.ledger.proofs.tiles import Tile
 from tests.support.needs import need_shared
 
 LEAVES = [tree.leaf_hash(b"%d" % n) for n in range(600)]
-NODES = tree.Frontier().grow(LEAVES)
+NODES = tree.Frontier().grown(LEAVES)[1]
 
 
 def by_the_rfc(leaves):
@@ -50,7 +50,7 @@ def test_the_public_tree_vectors():
     leaves = [tree.leaf_hash(bytes.fromhex(leaf)) for leaf in known["leaves_hex"]]
     levels = enumerate(known["node_hashes_hex_by_level"])
     nodes = {(h, i): bytes.fromhex(value) for h, row in levels for i, value in enumerate(row)}
-    assert tree.Frontier().grow(leaves) == nodes
+    assert tree.Frontier().grown(leaves)[1] == nodes
     (roots,) = [value for name, value in known.items() if name.startswith("root")]
     assert [tree.root_of(leaves[:size]).hex() for size in range(9)] == roots
 
@@ -92,7 +92,8 @@ def test_root_and_proofs_do_not_depend_on_how_leaves_were_batched(batches):
     frontier = tree.Frontier()
     for count in batches:
         new = range(frontier.size, frontier.size + count)
-        prover = tree.BulkProver(new.stop, frontier.grow(LEAVES[new.start : new.stop]), bytes)
+        frontier, fresh = frontier.grown(LEAVES[new.start : new.stop])
+        prover = tree.BulkProver(new.stop, fresh, bytes)
         due = [b"".join(tree.prove_inclusion(index, new.stop, lambda _: NODES)) for index in new]
         for part in slice(1), slice(count // 3, count // 2 + 1), slice(None), slice(-1, None):
             assert prover.prove(new[part]) == due[part]
