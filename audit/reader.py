@@ -34,6 +34,9 @@ class LogReader:
     def packed_hashes(self, tile: Tile) -> bytes:
         return self.bundle.read(tile.path, TILE_WIDTH * HASH_SIZE)
 
+    def packed_lines(self, tile: Tile) -> bytes:
+        return self.bundle.read(tile.path, tile.width * (MAX_DOCUMENT_BYTES + 1))
+
     def entry_bytes(self, seq: int) -> bytes:
         """Like `entry` and `line`, only for use once step 1 has passed."""
         return self.entries(self.tile(tiles.ENTRIES, seq))[seq % TILE_WIDTH]
@@ -57,8 +60,7 @@ class LogReader:
             raise ProofError(f"it signs another history of the first {earlier.size} entries")
 
     def _lines(self, tile: Tile) -> list[bytes]:
-        data = self.bundle.read(tile.path, tile.width * (MAX_DOCUMENT_BYTES + 1))
-        lines = split_lines(data, TILE_WIDTH + 1)
+        lines = split_lines(self.packed_lines(tile), TILE_WIDTH + 1)
         if rest := lines.pop():
             lines.append(rest + b"\n")  # an unfinished line matches no hash
         return lines

@@ -1,16 +1,20 @@
 """Step 1 on a sound tile, a column at a time. Whatever is amiss is left to be named elsewhere."""
 
 from binascii import hexlify
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
+
+import orjson
 
 from medledger.audit.reader import LogReader
 from medledger.ledger.proofs import ProofError, tiles
 from medledger.ledger.proofs.entry import ERASED, Columns, Entry, attachment_in, parse_time
 from medledger.ledger.proofs.tiles import TILE_WIDTH, Tile
 from medledger.ledger.proofs.tree import HASH_SIZE, digests, leaf_hashes, root_of
+from medledger.schemas.lines import ended_lines
 from medledger.standards.erasure import ERASABLE
 
 # What hosts append, which is nearly all of a log.
@@ -67,14 +71,17 @@ def compare_attachments(
 def _scan(log: LogReader, tile: Tile) -> Scanned | None:
     span, columns = tile.positions, Columns.parse(log.packed_entries(tile))
     leaves = leaf_hashes(columns.entries)
-    row, lines = b"".join(leaves), log.lines(tile._replace(folder=tiles.PAYLOADS))
+    row, payloads = b"".join(leaves), log.packed_lines(tile._replace(folder=tiles.PAYLOADS))
+    lines = partial(ended_lines, payloads, tile.width + 1)
+    hashes = digests(lines())
     if (
-        not len(leaves) == len(lines) == tile.width
+        not len(leaves) == len(hashes) == tile.width
+        or not payloads.endswith(b"\n")
         or row != log.packed_hashes(tile._replace(folder=tiles.hash_folder(0)))
         or b"".join(columns.prev_hashes[1:]) != hexlify(row[:-HASH_SIZE])
-        or b",".join([*columns.seqs, b""]) != b"%d," * tile.width % tuple(span)
+        or b"[%s]" % b",".join(columns.seqs) != orjson.dumps(list(span))
         or not _times_rise(columns)
-        or (gone_payloads := _gone_payloads(span, columns, lines)) is None
+        or (gone_payloads := _gone_payloads(span, columns, lines(), hashes)) is None
     ):
         return None
     gone_attachments: list[range] = []
@@ -82,14 +89,14 @@ def _scan(log: LogReader, tile: Tile) -> Scanned | None:
         attachments = log.lines(tile._replace(folder=tiles.ENVELOPES))
         if len(attachments) != tile.width:
             return None
-        changed, gone_attachments = compare_attachments(span, lines, attachments)
+        changed, gone_attachments = compare_attachments(span, list(lines()), attachments)
         if changed:
             return None
     types, others = set(columns.types), []
     if not types <= _ROUTINE or span.start == 0:
         others = [
             (seq, name := kind.decode(), line if name in LANDMARKS else b"")
-            for seq, kind, line in zip(span, columns.types, lines, strict=True)
+            for seq, kind, line in zip(span, columns.types, lines(), strict=True)
             if kind not in _ROUTINE or seq == 0
         ]
     has_run = b"host.shipped" in types
@@ -114,9 +121,10 @@ def _times_rise(columns: Columns) -> bool:
     )
 
 
-def _gone_payloads(span: range, columns: Columns, lines: list[bytes]) -> list[int] | None:
+def _gone_payloads(
+    span: range, columns: Columns, lines: Iterable[bytes], hashes: list[bytes]
+) -> list[int] | None:
     """None unless each of the others has its hash."""
-    hashes = digests(lines)
     if hexlify(b"".join(hashes)) == b"".join(columns.payload_hashes):
         return []
     rows = zip(span, lines, hashes, columns.payload_hashes, columns.types, strict=True)

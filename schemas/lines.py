@@ -1,5 +1,6 @@
 """Cutting bytes into lines, which every tile, chunk and run needs."""
 
+from collections.abc import Iterator
 from io import BytesIO
 from itertools import islice
 from operator import itemgetter
@@ -15,6 +16,11 @@ def split_lines(data: bytes, most: int | None = None) -> list[bytes]:
     lines = list(map(_less_its_end, ended))
     lines.append(rest)
     return lines
+
+
+def ended_lines(data: bytes, most: int) -> Iterator[bytes]:
+    """Of data that ends with a line's end. It is quicker if they are not kept."""
+    return map(_less_its_end, islice(BytesIO(data), most))
 
 
 def lines_within(data: bytes, start: int, stop: int) -> list[bytes]:

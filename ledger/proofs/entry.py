@@ -10,7 +10,9 @@ import struct
 from binascii import hexlify
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from hashlib import sha256
+from operator import add
 from typing import NamedTuple, Self
 
 import orjson
@@ -26,6 +28,7 @@ NO_PREVIOUS = bytes(32)
 ERASED = b"-"
 
 _SALT_DIGITS = 32
+_STRETCHES = 8  # a tile with more holds short ones, which gain nothing
 _SALT = re.compile(rb"[0-9a-f]{32} ")
 _TEMPLATE = (
     '{"actor":"%s","payload_hash":"%%s","prev_hash":"%%s","recorded_utc":"%s","seq":%%d,'
@@ -80,12 +83,44 @@ class Columns(NamedTuple):
 
     @classmethod
     def parse(cls, packed: bytes) -> Self:
-        pieces, step = _PACKED.split(packed), 1 + _PACKED.groups
-        gaps, prefixes, *columns = (pieces[at::step] for at in range(step))
+        """A stretch of one actor, time and type is cut at fixed offsets, in half the time."""
+        columns: list[list[bytes]] = [[] for _ in cls._fields]
+        at = 0
+        for _ in range(_STRETCHES):
+            if not (first := _PACKED.match(packed, at)) or int.from_bytes(first[1]) != len(
+                first[2]
+            ):
+                break
+            for column, more in zip(columns, stretch := _stretch(first), strict=True):
+                column += more
+            at += len(first[0]) * len(stretch[0])
+        pieces, step = _PACKED.split(packed[at:]), 1 + _PACKED.groups
+        gaps, prefixes, *rest = (pieces[at::step] for at in range(step))
         lengths = struct.unpack(f">{len(prefixes)}H", b"".join(prefixes))
-        if any(gaps) or not lengths or lengths != tuple(map(len, columns[0])):
+        if any(gaps) or not packed or lengths != tuple(map(len, rest[0])):
             raise ProofError(f"these are not all entries of format {FORMAT_VERSION}")
-        return cls(*columns)
+        return cls(*map(add, columns, rest))
+
+
+def _stretch(first: re.Match[bytes]) -> Columns:
+    """An entry, and those after it that differ from it only in their hashes and their seq."""
+    start, width = first.start(), len(first[0])
+    (a, b), (c, d), (e, f) = map(first.span, (4, 5, 7))
+    alike, layout = _layout(a - start, c - b, e - d, f - e, first.end() - f)
+    end = alike.match(first.string, start).end()  # type: ignore[union-attr]  # `first` matches
+    count = (end - start) // width
+    entries = struct.unpack_from(f"2x{width - 2}s" * count, first.string, start)
+    fields = struct.unpack_from(layout * count, first.string, start)
+    actors, times, types = ([first[group]] * count for group in (3, 6, 8))
+    return Columns(entries, actors, fields[::3], fields[1::3], times, fields[2::3], types)
+
+
+@lru_cache(64)
+def _layout(a: int, b: int, c: int, digits: int, d: int) -> tuple[re.Pattern[bytes], str]:
+    """For entries with so many bytes before, between and after their two hashes and their seq."""
+    one = rb"(.{%d}).{64}(.{%d}).{64}(.{%d}).{%d}(.{%d})" % (a, b, c, digits, d)
+    others = rb"(?:\1.{64}+\2.{64}+\3[1-9][0-9]{%d}+\4)*+" % (digits - 1)
+    return re.compile(one + others, re.DOTALL), f"{a}x64s{b}x64s{c}x{digits}s{d}x"
 
 
 def parse_time(recorded_utc: str) -> Instant:
