@@ -32,10 +32,11 @@ _keys = itertools.count()
 
 
 def posts(path: str, token: str, pool: list[bytes], batch: int) -> Iterator[bytes]:
+    headers = {"Authorization": f"Bearer {token}", "Idempotency-Key": "%d"}
+    head = request("POST", path, headers).replace(b"Length: 0", b"Length: %d")
     for start in range(0, len(pool), batch):
         body = pool[start] if batch == 1 else b"[%s]" % b",".join(pool[start : start + batch])
-        headers = {"Authorization": f"Bearer {token}", "Idempotency-Key": str(next(_keys))}
-        yield request("POST", path, headers, body)
+        yield head % (next(_keys), len(body)) + body
 
 
 def appends(port: int, path: str, token: str, pool: list[bytes], seconds: float) -> list[Load]:

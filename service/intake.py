@@ -23,7 +23,8 @@ from medledger.service.decisions import DecisionBatch, envelope_in, is_key
 from medledger.service.review import Memory, Reviewed
 from medledger.service.writer import Recorded, Writer
 
-_ENOUGH = 256
+# Requests: that are worth a commit; that may wait here, out of the sequencer's sight.
+_ENOUGH, _MOST = 256, 1024
 _token_of = attrgetter("caller.token_sha256")
 
 
@@ -44,20 +45,22 @@ class Intake:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._waiting: list[Post] = []
+        self._committing = 0
         self._tasks: set[asyncio.Task[None]] = set()
         # To make a mould costs as much as to read a request, and some requests never fill one.
         self._lessons = cycle([True] + [False] * 15)
 
     def submit(self, post: Post) -> None:
-        if not self._waiting:
-            asyncio.get_running_loop().call_soon(self._gather, 1)
+        """During a commit it waits, or to check it would keep the committing thread waiting."""
         self._waiting.append(post)
+        if len(self._waiting) == (_MOST if self._committing else 1):
+            asyncio.get_running_loop().call_soon(self._gather, 1)
 
     def _gather(self, before: int) -> None:
         """While each round of the loop brings more: a commit costs as much as ten requests."""
         if before < len(self._waiting) < _ENOUGH:
             asyncio.get_running_loop().call_soon(self._gather, len(self._waiting))
-        else:
+        elif self._waiting:
             self._dispatch()
 
     def _dispatch(self) -> None:
@@ -96,7 +99,15 @@ class Intake:
             for post, seq, receipt in zip(posts, span, turn.receipts(span), strict=True):
                 post.answer(dict(plain, seq=seq, receipt=receipt))
 
-        self._service.submit(caller, work, len(posts), keys).add_done_callback(answer)
+        committed = self._service.submit(caller, work, len(posts), keys)
+        committed.add_done_callback(answer)
+        self._committing += 1
+        committed.add_done_callback(self._go_on)
+
+    def _go_on(self, _: object) -> None:
+        self._committing -= 1
+        if self._waiting and not self._committing:
+            asyncio.get_running_loop().call_soon(self._gather, 0)
 
     def _apart(self, posts: Sequence[Post]) -> None:
         for post in posts:
