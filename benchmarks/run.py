@@ -97,10 +97,16 @@ def ours(
     with Server(data.path, "--workers", "2") as server:
         time.sleep(3)  # for the second worker to start
         shipped_by_two = ship([server.port], [token], runs[HOSTS:])
+        by_two = [
+            drive(server.port, posts("/v1/decisions", token, pool, 1), clients, span).per_second
+            for clients, span in [(8, 1), (64, seconds), (512, seconds)]  # the first warms them up
+        ]
     return {
         **_by_shape([load.per_second for load in loads]),
         "Signed runs of 1,000": shipped,
-        "The same, 2 workers": shipped_by_two,
+        "2 workers: one a request, 64 at once": by_two[1],
+        "2 workers: one a request, 512 at once": by_two[2],
+        "2 workers: signed runs of 1,000": shipped_by_two,
         "p99 at 64 clients, ms": loads[1].p99_ms,
         "Entry with its proof, p50, ms": proofs.p50_ms,
     }

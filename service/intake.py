@@ -23,8 +23,8 @@ from medledger.service.decisions import DecisionBatch, envelope_in, is_key
 from medledger.service.review import Memory, Reviewed
 from medledger.service.writer import Recorded, Writer
 
-# Requests: that are worth a commit; that may wait here, out of the sequencer's sight.
-_ENOUGH, _MOST = 256, 1024
+_ENOUGH = 256  # requests that are worth a commit, however many more are coming
+_MOST_HELD = 1024  # beyond these, they go to the sequencer, whose queue has a limit
 _token_of = attrgetter("caller.token_sha256")
 
 
@@ -46,14 +46,20 @@ class Intake:
         self._service = service
         self._waiting: list[Post] = []
         self._committing = 0
+        self._most_held = min(_MOST_HELD, service.settings.queue_limit)
         self._tasks: set[asyncio.Task[None]] = set()
         # To make a mould costs as much as to read a request, and some requests never fill one.
         self._lessons = cycle([True] + [False] * 15)
 
+    @property
+    def queued(self) -> int:
+        """Entries that wait for a commit, here or in the sequencer."""
+        return len(self._waiting) + self._service.queued
+
     def submit(self, post: Post) -> None:
-        """During a commit it waits, or to check it would keep the committing thread waiting."""
+        """It is held while a commit is under way: threads share one core, and the lock is held."""
         self._waiting.append(post)
-        if len(self._waiting) == (_MOST if self._committing else 1):
+        if len(self._waiting) == (self._most_held if self._committing else 1):
             asyncio.get_running_loop().call_soon(self._gather, 1)
 
     def _gather(self, before: int) -> None:

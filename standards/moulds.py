@@ -39,7 +39,8 @@ _needs_no_escape = re.compile(rb"[-+.:0-9TZ]{1,40}").fullmatch
 
 class Mould:
     def __init__(self, reviewer: Reviewer, payload: Document, *, is_blind: bool) -> None:
-        self.payload, self.reviews_alike = payload, reviewer.alike_test(payload, is_blind=is_blind)
+        self.payload = payload = dict(payload)  # its own may be reviewed again, and change
+        self.reviews_alike = reviewer.alike_test(payload, is_blind=is_blind)
         self.opening = _ATTACHMENT if "attachment" in payload else b""
         line, link = _line_of(payload)
         self.shape, digest, ts = _cut(line, link, bool(self.opening))

@@ -3,7 +3,7 @@
 A client's requests have the same head but for their length and their key. Once one such head has
 passed the HTTP parser and the door, and its request was recorded, it earns a pass. While it keeps
 coming, its bodies go straight to the intake. They draw on the same share, and their token is
-checked under the write lock as ever. All other bytes go to uvicorn, which alone refuses any.
+checked under the write lock as ever. All other bytes go to uvicorn's parser.
 """
 
 import asyncio
@@ -63,13 +63,11 @@ class Lane(Impatient):
             self._intake.submit(post)
         else:
             super().data_received(data)
-            if self.cycle is not last and self.cycle.keep_alive and not self.expect_100_continue:
+            if self.cycle is not last and self._was_plain(key):
                 self.scope["sender"] = sender  # type: ignore[typeddict-unknown-key]
 
     def shutdown(self) -> None:
-        if data := self._unfinished:  # it has begun, so it may finish
-            self._unfinished = b""
-            super().data_received(data)
+        self._hand_over()
         super().shutdown()
 
     def reply(self, status: int, headers: bytes, body: bytes, keep_alive: bool) -> None:
@@ -81,8 +79,23 @@ class Lane(Impatient):
         self.transport.write(b"".join((STATUS_LINE[status], self._dated[1], headers, ending, body)))
         if not keep_alive:
             self.transport.close()
-        elif self.pipeline:  # otherwise it would set a timer, whose job `Impatient` does too
+        elif self.pipeline:  # otherwise it would only set a timer. `Impatient` ends idle ones
             self.on_response_complete()
+
+    def _look(self) -> None:
+        self._hand_over()
+        super()._look()
+
+    def _hand_over(self) -> None:
+        """A request that has begun must not be taken for an idle connection."""
+        if data := self._unfinished:
+            self._unfinished = b""
+            super().data_received(data)
+
+    def _was_plain(self, key: str) -> bool:
+        """Whether the parser found the same key, and nothing that asks for more than an answer."""
+        keys = [value for name, value in self.headers if name == b"idempotency-key"]
+        return keys == [key.encode()] and self.cycle.keep_alive and not self.expect_100_continue
 
     def _is_between_requests(self) -> bool:
         """Whether the parser has seen whole requests only, and their answers have all left."""

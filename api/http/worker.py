@@ -29,11 +29,11 @@ _log = logging.getLogger(__name__)
 
 def worker() -> ASGIApp:
     service = Service.open(Folder(Path(os.environ["MEDLEDGER_DATA"])))
-    instruments = Instruments()
+    instruments, intake = Instruments(), Intake(service)
 
     async def gauge_queue() -> None:
         while True:
-            instruments.queue.set(service.queued)
+            instruments.queue.set(intake.queued)
             await asyncio.sleep(0.25)
 
     @asynccontextmanager
@@ -43,7 +43,7 @@ def worker() -> ASGIApp:
         stack.enter_context(closing(service))
         stack.enter_context(scheduler.running(service, app.state.watch))
         gauging = asyncio.create_task(gauge_queue())
-        yield {"door": door, "intake": Intake(service)}  # for each connection's lane
+        yield {"door": door, "intake": intake}  # for each connection's lane
         gauging.cancel()
         await run_in_threadpool(stack.close)
         _log.info("stopped")

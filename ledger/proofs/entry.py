@@ -87,15 +87,14 @@ class Columns(NamedTuple):
         columns: list[list[bytes]] = [[] for _ in cls._fields]
         at = 0
         for _ in range(_STRETCHES):
-            if not (first := _PACKED.match(packed, at)) or int.from_bytes(first[1]) != len(
-                first[2]
-            ):
+            first = _PACKED.match(packed, at)
+            if not first or int.from_bytes(first[1]) != len(first[2]):
                 break
             for column, more in zip(columns, stretch := _stretch(first), strict=True):
                 column += more
             at += len(first[0]) * len(stretch[0])
         pieces, step = _PACKED.split(packed[at:]), 1 + _PACKED.groups
-        gaps, prefixes, *rest = (pieces[at::step] for at in range(step))
+        gaps, prefixes, *rest = (pieces[group::step] for group in range(step))
         lengths = struct.unpack(f">{len(prefixes)}H", b"".join(prefixes))
         if any(gaps) or not packed or lengths != tuple(map(len, rest[0])):
             raise ProofError(f"these are not all entries of format {FORMAT_VERSION}")

@@ -137,6 +137,21 @@ def test_a_request_may_be_cut_anywhere(served):
     assert (served.ledger.size, served.taken >= 5) == (size + len(cuts), True)
 
 
+def test_a_body_that_is_slow_to_come_is_not_taken_for_idleness(served):
+    data = served.request()
+    with served.connect() as client:
+        client.ask(served.request())
+        client.send(data[:-9])
+        (lane,) = wait_until(
+            lambda: [o for o in served.server.server_state.connections.copy() if o._unfinished]
+        )
+        lane._awaited = lane.cycle  # it was idle when last looked at
+        lane._received = 0
+        lane.loop.call_soon_threadsafe(lane._look)
+        served.settle()
+        assert client.ask(data[-9:])[0] == 201
+
+
 def test_answers_keep_the_order_of_pipelined_requests(served):
     with served.connect() as client:
         with served.ledger.service.database.write():  # so that the first is still under way
@@ -178,8 +193,10 @@ def test_a_head_that_differs_in_anything_else_goes_to_the_parser(served, change)
     assert (status in (400, 401, 422), took) == (True, False)
 
 
-@pytest.mark.parametrize("header", ["Connection: close", "Expect: 100-continue"])
-def test_a_head_that_asks_for_more_than_an_answer_earns_no_pass(served, header):
+@pytest.mark.parametrize(
+    "header", ["Connection: close", "Expect: 100-continue", "Idempotency-Key:2"]
+)
+def test_a_head_that_is_not_plain_earns_no_pass(served, header):
     served.earn(header)
     assert served.ask(served.request(BODY, header))[::3] == (201, False)
 

@@ -202,6 +202,35 @@ def test_a_suspension_between_checking_and_recording_is_not_missed(poster):
     assert found == [[(answer["seq"], "passport_not_active")] for answer in answers]
 
 
+def test_a_mould_keeps_nothing_of_a_later_review_of_its_first_request(poster):
+    ledger, bodies = poster.ledger, [submission(confidence=0.5) for _ in range(2)]
+    teacher = DecisionBatch(ledger.service.memory, bodies[0], "first", teaches=True)
+    teacher._reviewed.payloads[0]["findings"] = [{"code": "clock_ahead"}]
+    assert (poster.send(bodies[1])[0]["findings"], poster.alone) == ([], 0)
+    assert rebuild.check(ledger.service.database)["equal"]
+
+
+def test_requests_that_wait_for_a_commit_are_counted_and_limited(poster):
+    poster.ledger.service.settings.__dict__["queue_limit"] = 5
+    poster.ledger.service._sequencer._queue_limit = 5
+    posts = [Post(submission(), caller=poster.caller) for _ in range(16)]
+
+    async def one_by_one():
+        taker, counts = Intake(poster.ledger.service), []
+        with poster.ledger.service.database.write():
+            for post in posts:
+                taker.submit(post)
+                await asyncio.sleep(0.02)
+                counts.append(taker.queued)
+            refused = [post.outcomes[0].problem()["status"] for post in posts if post.outcomes]
+        while not all(post.outcomes for post in posts):
+            await asyncio.sleep(0.01)
+        return counts, refused
+
+    counts, refused = asyncio.run(one_by_one())
+    assert (counts[4] >= 4, max(counts) <= 10, refused) == (True, True, [503] * 10)
+
+
 def test_a_clock_far_ahead_is_found_in_a_routine_request(poster):
     (answer,) = poster.send(submission(when=START + DAY))
     assert [found["code"] for found in answer["findings"]] == ["clock_ahead"]
