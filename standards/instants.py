@@ -62,7 +62,7 @@ def require_instant(text: object, field: str) -> Instant:
 
 
 def format_instant(instant: Instant) -> str:
-    second, rest = divmod(max(_FIRST, min(instant, _LAST)), SECOND)
+    second, rest = divmod(max(_FIRST, min(round(instant), _LAST)), SECOND)
     return f"{_format_second(second)}.{rest:06}Z"
 
 

@@ -17,6 +17,14 @@ def test_one_instant_in_many_spellings(text):
     assert format_instant(parse_instant(text)) == "2026-07-31T09:00:00.000000Z"
 
 
+@pytest.mark.parametrize(
+    ("instant", "text"),
+    [(-1, "1969-12-31T23:59:59.999999Z"), (1_500_000.0, "1970-01-01T00:00:01.500000Z")],
+)
+def test_an_instant_before_1970_or_reckoned_in_floats_is_shown_whole(instant, text):
+    assert format_instant(instant) == text
+
+
 def test_the_ends_of_time_can_be_shown():
     assert format_instant(parse_instant("9999-12-31T23:59:59-10:00")).startswith("9999-12-31")
     assert format_instant(parse_instant("0001-01-01T00:00:00+10:00")).startswith("0001-01-01")
