@@ -52,19 +52,14 @@ class Sequencer(Generic[P]):
         loop = asyncio.get_running_loop()
         if loop not in self._gathered:
             self._gathered[loop] = []
-            loop.call_soon(self._dispatch, loop)
+            loop.call_soon(self.dispatch, loop)
         self._gathered[loop].append((request, future := loop.create_future()))
         return future
 
-    def close(self) -> None:
-        """Commit what is waiting, then stop."""
-        with self._admission:
-            self._closed = True
-            self._waiting.put(None)
-        self._thread.join()
-
-    def _dispatch(self, loop: asyncio.AbstractEventLoop) -> None:
-        batch = self._gathered.pop(loop)
+    def dispatch(self, loop: asyncio.AbstractEventLoop) -> None:
+        """Commit what the loop has gathered, or hand it to the thread. It may be called early."""
+        if not (batch := self._gathered.pop(loop, None)):
+            return
         requests = [request for request, _ in batch]
         outcomes: list[Any] = [None] * len(batch)
         is_small = sum(request.weight for request in requests) <= _SMALL
@@ -82,6 +77,13 @@ class Sequencer(Generic[P]):
                 self._enqueue(request, future)
             except UnavailableError as refusal:
                 _settle([(future, refusal)])
+
+    def close(self) -> None:
+        """Commit what is waiting, then stop."""
+        with self._admission:
+            self._closed = True
+            self._waiting.put(None)
+        self._thread.join()
 
     def _enqueue(
         self, request: Request[P, T], waiter: asyncio.Future[Any] | SimpleQueue[Any]

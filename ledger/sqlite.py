@@ -14,7 +14,7 @@ from medledger.schemas.refusals import BusyError
 _PATIENCE = 30
 _PRAGMAS = (
     *("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "secure_delete=ON"),
-    *("wal_autocheckpoint=8192", "cache_size=-16384"),  # 32 MiB of WAL; 16 MiB of cache
+    *("wal_autocheckpoint=2048", "cache_size=-16384"),  # 8 MiB of WAL; 16 MiB of cache
 )
 
 
@@ -39,9 +39,13 @@ class Sqlite:
         with self._file_lock(wait):
             # The lock makes it ours, and one connection's cache outlasts its own commits.
             connection = self._writer = self._writer or self.engine.connect()
-            with connection.begin():
+            try:
                 _begin(connection, _PATIENCE * 1000 if wait else 0)
                 yield connection
+                execute(connection, "COMMIT")  # Core's own transaction stays open: it costs more
+            except BaseException:
+                connection.rollback()
+                raise
 
     def await_standby(self, snapshot: Connection) -> None:
         """There is none."""

@@ -222,6 +222,10 @@ class Service:
         """Like `run`, from an event loop. The turn that committed it comes too."""
         return self._sequencer.commit_async(_request(caller, work, weight, retry_keys))
 
+    def dispatch(self) -> None:
+        """Begin on what was submitted, without waiting for the loop's next round."""
+        self._sequencer.dispatch(asyncio.get_running_loop())
+
     def _commit(self, request: Request[Projections, T]) -> tuple[T, Turn[Projections]]:
         result, turn = self._sequencer.commit(request)
         self.has_written |= turn.size > turn.first

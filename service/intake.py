@@ -7,6 +7,7 @@ fraction of doing so for each. Any request that is not routine is a `DecisionBat
 import asyncio
 from binascii import hexlify
 from collections.abc import Iterator, Sequence
+from functools import partial
 from hashlib import sha256
 from itertools import cycle
 from operator import attrgetter
@@ -25,6 +26,7 @@ from medledger.service.writer import Recorded, Writer
 
 _ENOUGH = 256  # requests that are worth a commit, however many more are coming
 _MOST_HELD = 1024  # beyond these, they go to the sequencer, whose queue has a limit
+_SOUND = Recorded(0, details={"findings": []}).document()
 _token_of = attrgetter("caller.token_sha256")
 
 
@@ -75,40 +77,46 @@ class Intake:
             stretches = list(_stretches(self._service.memory, posts))
         except Exception:  # noqa: BLE001 - whichever request caused it meets it again, alone
             stretches = [(posts, None)]
+        pooled = []
         for some, reviewed in stretches:
             if reviewed:
-                self._together(some, reviewed)
+                pooled.append((some, self._together(some, reviewed)))
             else:
                 self._apart(some)
+        self._service.dispatch()
+        for some, committed in pooled:
+            if committed.done():
+                self._answer(some, committed)
+            else:
+                self._committing += 1
+                committed.add_done_callback(partial(self._answer, some))
+                committed.add_done_callback(self._go_on)
 
-    def _together(self, posts: Sequence[Post], reviewed: Reviewed) -> None:
+    def _together(self, posts: Sequence[Post], reviewed: Reviewed) -> asyncio.Future[Any]:
         caller = posts[0].caller
         keys = [retry_key(caller.actor or "", post.key) for post in posts]
 
         def work(writer: Writer) -> int | None:
+            """The first one's position. None if they must be taken one by one after all."""
             if writer.actor != caller.actor or not writer.state.decisions.retries.are_new(keys):
                 return None
             drafts = reviewed.drafts(writer)
             return writer.append(drafts) if reviewed.is_cast else None
 
-        def answer(committed: asyncio.Future[Any]) -> None:
-            if isinstance(error := committed.exception(), Exception):
-                for post in posts:
-                    post.answer(error)
-                return
-            first, turn = committed.result()
-            if first is None:
-                self._apart(posts)
-                return
-            span = range(first, first + len(posts))
-            plain = Recorded(first, details={"findings": []}).document()
-            for post, seq, receipt in zip(posts, span, turn.receipts(span), strict=True):
-                post.answer(dict(plain, seq=seq, receipt=receipt))
+        return self._service.submit(caller, work, len(posts), keys)
 
-        committed = self._service.submit(caller, work, len(posts), keys)
-        committed.add_done_callback(answer)
-        self._committing += 1
-        committed.add_done_callback(self._go_on)
+    def _answer(self, posts: Sequence[Post], committed: asyncio.Future[Any]) -> None:
+        if isinstance(error := committed.exception(), Exception):
+            for post in posts:
+                post.answer(error)
+            return
+        first, turn = committed.result()
+        if first is None:
+            self._apart(posts)
+            return
+        span = range(first, first + len(posts))
+        for post, seq, receipt in zip(posts, span, turn.receipts(span), strict=True):
+            post.answer(dict(_SOUND, seq=seq, receipt=receipt))
 
     def _go_on(self, _: object) -> None:
         self._committing -= 1

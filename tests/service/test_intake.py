@@ -53,14 +53,12 @@ class Poster:
             for post in posts:
                 post.caller = post.caller or self.caller
                 taker.submit(post)
-            if meanwhile:
-                while taker._waiting:
-                    await asyncio.sleep(0)
-                meanwhile()
             while not all(post.outcomes for post in posts):
                 await asyncio.sleep(0)
 
-        self.alone = 0
+        self.alone, service = 0, self.ledger.service
+        if meanwhile:
+            service.dispatch = lambda: (meanwhile(), type(service).dispatch(service))
         asyncio.run(asyncio.wait_for(all_at_once(), 60))
         assert {len(post.outcomes) for post in posts} == {1}
         return [post.outcomes[0] for post in posts]
