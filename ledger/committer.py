@@ -4,6 +4,7 @@ A crash before the commit leaves nothing; a crash after it leaves entries that n
 which their senders' retries find.
 """
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -46,6 +47,7 @@ class Committer(Generic[P]):
         self._projector = projector
         self._head: Head | None = None
         self._rebuilds = 0
+        self._working = threading.Lock()
 
     def commit(self, batch: list[Request[P, Any]], *, wait: bool = True) -> list[Any]:
         """For each request: its result and its turn, or the error that is its answer."""
@@ -59,8 +61,17 @@ class Committer(Generic[P]):
                 return [error]
             return [self.commit([request], wait=wait)[0] for request in batch]
 
+    def give_way(self) -> None:
+        """For another thread's long job: wait while a turn has the write lock and needs the core.
+
+        Threads share one core, and every other process waits for that lock. A turn that is still
+        waiting for the lock, or already for the disk, holds up nobody.
+        """
+        with self._working:
+            pass
+
     def _take_turn(self, requests: list[Request[P, Any]], wait: bool) -> list[Any]:
-        with self._database.write(wait=wait) as connection:
+        with self._database.write(wait=wait) as connection, self._working:
             known, self._head = self._head, None  # trusted again only after a commit
             head = self._catch_up(store := Store(connection), known)
             projector = self._projector

@@ -33,7 +33,7 @@ class Sequencer(Generic[P]):
         self._gathered: dict[asyncio.AbstractEventLoop, list[Any]] = {}
         self._waiting: SimpleQueue[_Waiting[P] | None] = SimpleQueue()
         self._admission = threading.Lock()
-        self.core = threading.Lock()  # held for each turn, so that heavy work can keep out of one
+        self._committing = threading.Lock()
         self.queued = 0
         self._is_brisk = self._closed = False
         self._thread = threading.Thread(target=self._serve, name="sequencer", daemon=True)
@@ -64,11 +64,11 @@ class Sequencer(Generic[P]):
         outcomes: list[Any] = [None] * len(batch)
         is_small = sum(request.weight for request in requests) <= _SMALL
         is_idle = self._is_brisk and not (self.queued or self._closed)
-        if is_small and is_idle and self.core.acquire(blocking=False):
+        if is_small and is_idle and self._committing.acquire(blocking=False):
             try:
                 outcomes = self._timed(requests, wait=False)
             finally:
-                self.core.release()
+                self._committing.release()
         for (request, future), outcome in zip(batch, outcomes, strict=True):
             if outcome is not None and not isinstance(outcome, BusyError):
                 _settle([(future, outcome)])
@@ -98,7 +98,7 @@ class Sequencer(Generic[P]):
 
     def _serve(self) -> None:
         while batch := self._next_batch():
-            with self.core:
+            with self._committing:
                 outcomes = self._timed([request for request, _ in batch], wait=True)
             by_loop = defaultdict(list)
             for (_, waiter), outcome in zip(batch, outcomes, strict=True):

@@ -26,7 +26,7 @@ from medledger.schemas.canonical import Document
 from medledger.schemas.refusals import DamagedError, UnavailableError
 from medledger.service.callers import Caller, holder_in, token_sha256
 from medledger.service.folder import Folder
-from medledger.service.review import Memory
+from medledger.service.review import Memory, Pause
 from medledger.service.settings import Settings, load_settings
 from medledger.service.standby import Standby
 from medledger.service.writer import Recorded, Work, Writer
@@ -56,6 +56,7 @@ class Service:
         projections = Projections(self._forget_reviewers)
         committer = Committer(database, self.keys, self._guard, self.restore_guard, projections)
         self._sequencer = Sequencer(committer, settings.queue_limit)
+        self._give_way = committer.give_way
         # Requests that wait on a slow authority must not use up the threads that appends need.
         self.anchoring_slots = threading.Semaphore(4)
         self.has_written = False
@@ -172,18 +173,9 @@ class Service:
         with self.database.read() as connection:
             return holder_in(connection, digest, self.clock.now())
 
-    async def prepare(self, make: Callable[[], T]) -> T:
-        """Check a large request, off the event loop.
-
-        One at a time, and between turns: threads share one core, so more would only keep the
-        sequencer waiting for it, with every other process waiting for the sequencer's lock.
-        """
-
-        def between_turns() -> T:
-            with self._sequencer.core:
-                return make()
-
-        return await asyncio.wrap_future(self._preparer.submit(between_turns))
+    async def prepare(self, make: Callable[[Pause], T]) -> T:
+        """Check a large request off the event loop. One at a time: threads share one core."""
+        return await asyncio.wrap_future(self._preparer.submit(make, self._give_way))
 
     async def read_files(self, read: Callable[[], T]) -> T:
         """One archive at a time, since each may take a quarter of a gigabyte. Appends go on."""

@@ -16,7 +16,7 @@ from medledger.schemas.refusals import (
 )
 from medledger.schemas.shapes import MAX_NAME_LENGTH
 from medledger.service.callers import Caller
-from medledger.service.review import Memory, Reviewed, findings_in
+from medledger.service.review import Memory, Pause, Reviewed, findings_in, no_pause
 from medledger.service.writer import Recorded, Writer
 from medledger.standards.instants import Instant, require_instant
 
@@ -25,16 +25,23 @@ class DecisionBatch:
     """One request's decisions, checked and replayed. They are recorded all or none."""
 
     def __init__(
-        self, memory: Memory, body: Any, idempotency_key: str, *, teaches: bool = False
+        self,
+        memory: Memory,
+        body: Any,
+        idempotency_key: str,
+        pause: Pause = no_pause,
+        *,
+        teaches: bool = False,
     ) -> None:
         if not is_key(idempotency_key):
             reason = f"is required, with {MAX_NAME_LENGTH} characters at most"
             raise InvalidError(reason, field="Idempotency-Key")
-        payloads, envelopes, parsed, times = zip(*_check_all(body), strict=True)
+        payloads, envelopes, parsed, times = zip(*_check_all(body, pause), strict=True)
         self.count, self._key = len(payloads), idempotency_key
         # Taken over what the host said, before the ledger adds its own.
         self._sha256 = sha256(canonical_each([payloads])[0]).hexdigest()
         payloads[0]["retry"] = {"key": self._key, "count": self.count, "sha256": self._sha256}
+        pause()
         teaches = teaches and self.count == 1
         self._reviewed = Reviewed(memory, payloads, envelopes, parsed, times, teaches=teaches)
 
@@ -69,7 +76,7 @@ def stated_in(item: Document) -> Document:
     return item.copy()
 
 
-def _check_all(body: Any) -> list[tuple[Document, bytes, Document | None, Instant]]:
+def _check_all(body: Any, pause: Pause) -> list[tuple[Document, bytes, Document | None, Instant]]:
     """For each decision: its payload so far, its envelope as bytes and parsed, and its time."""
     is_array = isinstance(body, list)
     items = body if is_array else [body]
@@ -80,6 +87,7 @@ def _check_all(body: Any) -> list[tuple[Document, bytes, Document | None, Instan
     checked = []
     try:
         for item in items:
+            pause()
             DECISION_SUBMISSION.check(item)
             ts = require_instant(item["decision"]["ts"], "decision.ts")
             payload = stated_in(item)

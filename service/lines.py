@@ -9,11 +9,12 @@ from itertools import groupby
 from typing import Any, TypeAlias
 
 from medledger.ledger.events import Drafts
+from medledger.ledger.proofs.tiles import TILE_WIDTH
 from medledger.schemas.canonical import Document, canonical_each, canonical_json, parse_each
 from medledger.schemas.decision import INFERENCE_ENVELOPE
 from medledger.schemas.hosts import LINES
 from medledger.schemas.limits import MAX_DOCUMENT_BYTES, MAX_LINE_BYTES
-from medledger.service.review import Memory, Reviewed
+from medledger.service.review import Memory, Pause, Reviewed, no_pause
 from medledger.standards.findings import finding
 from medledger.standards.hostlog import SignedRun
 from medledger.standards.instants import Instant, parse_instant
@@ -37,18 +38,27 @@ class Lines:
     def __init__(self, run: SignedRun, previous: str, memory: Memory) -> None:
         self._run, self._memory = run, memory
         self._links = [previous.encode(), *map(hexlify, run.hashes[:-1])]
-        self._attachments = [hexlify(sha256(e).digest()) if e else b"" for e in run.envelopes]
-        parsed = parse_each(run.envelopes, MAX_DOCUMENT_BYTES)
-        self._parsed = [one if INFERENCE_ENVELOPE.accepts(one) else None for one in parsed]
+        self._attachments: list[bytes] = []
+        self._parsed: list[Document | None] = []
 
-    def events(self) -> Events:
-        """One event for each line, in order."""
+    def events(self, pause: Pause = no_pause) -> Events:
+        """One event for each line, in order. They are made a stored chunk's worth at a time."""
+        for start in range(0, len(self._links), TILE_WIDTH):
+            pause()
+            yield from self._lot(slice(start, start + TILE_WIDTH))
+
+    def _lot(self, lot: slice) -> Events:
         run, known = self._run, self._memory.known
-        each = run.positions, run.lines, self._links, self._attachments, self._parsed
-        for part, cast in known.moulds.cast(*each):
+        envelopes = run.envelopes[lot]
+        self._attachments[lot] = [hexlify(sha256(e).digest()) if e else b"" for e in envelopes]
+        parsed = parse_each(envelopes, MAX_DOCUMENT_BYTES)
+        self._parsed[lot] = [one if INFERENCE_ENVELOPE.accepts(one) else None for one in parsed]
+        each: Any = run.positions, run.lines, self._links, self._attachments, self._parsed
+        for within, cast in known.moulds.cast(*(column[lot] for column in each)):
+            part = slice(lot.start + within.start, lot.start + within.stop)
             if cast:
-                envelopes = run.envelopes[part], self._parsed[part]
-                yield Reviewed(self._memory, cast, *envelopes, cast.times, cast_by=known)
+                given = run.envelopes[part], self._parsed[part]
+                yield Reviewed(self._memory, cast, *given, cast.times, cast_by=known)
             else:
                 yield from self._read(part)
 

@@ -6,7 +6,7 @@ repeat it. So one made from memory is kept only if no passport or policy has cha
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from medledger.ledger.clock import Clock
 from medledger.ledger.events import Drafts
@@ -17,6 +17,13 @@ from medledger.standards.decision import CLOCK_LEAD, Reviewer, names_in
 from medledger.standards.findings import Finding
 from medledger.standards.instants import Instant
 from medledger.standards.moulds import Castings
+
+# What a long check calls between its steps, so that a commit can go first.
+Pause: TypeAlias = Callable[[], None]
+
+
+def no_pause() -> None:
+    pass
 
 
 class Memory:

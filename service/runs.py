@@ -11,7 +11,7 @@ from medledger.schemas.canonical import Document, parse_each
 from medledger.schemas.limits import MAX_LINE_BYTES
 from medledger.schemas.refusals import InvalidError
 from medledger.service.lines import Lines
-from medledger.service.review import Memory, Reviewed, findings_in
+from medledger.service.review import Memory, Pause, Reviewed, findings_in, no_pause
 from medledger.service.writer import Recorded, Writer
 from medledger.standards.findings import finding
 from medledger.standards.hostlog import NO_HASH, SignedRun, entry_hash_of, may_conflict
@@ -20,13 +20,14 @@ from medledger.standards.hostlog import NO_HASH, SignedRun, entry_hash_of, may_c
 class Shipment:
     """Its answer has an `outcome`, and says where the ledger's copy of the chain now ends."""
 
-    def __init__(self, memory: Memory, data: bytes) -> None:
+    def __init__(self, memory: Memory, data: bytes, pause: Pause = no_pause) -> None:
+        pause()
         self._memory = memory
         self._run = run = SignedRun.decode(data)
         self.count = len(run.lines)
         (opening,) = parse_each(run.lines[:1], MAX_LINE_BYTES)
         self._claimed_link = str(opening.get("prev_hash")) if isinstance(opening, dict) else ""
-        self._events = list(Lines(run, self._claimed_link, memory).events())
+        self._events = list(Lines(run, self._claimed_link, memory).events(pause))
 
     def __call__(self, writer: Writer) -> Recorded:
         run, said = self._run, self._run.statement

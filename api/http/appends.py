@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import orjson
@@ -17,6 +18,7 @@ from medledger.schemas.refusals import ConflictError, RefusalError
 from medledger.service.callers import Caller
 from medledger.service.core import Service
 from medledger.service.decisions import DecisionBatch
+from medledger.service.review import Pause, no_pause
 from medledger.service.runs import Shipment
 from medledger.standards.roles import Permission
 
@@ -65,19 +67,19 @@ class Appender:
         service, is_run = self._service, scope["path"] == RUNS
         body = await read_body(receive, headers.get(b"content-length"), is_json=not is_run)
         if is_run:
-            run = await self._prepared(body, lambda: Shipment(service.memory, body))
+            run = await self._prepared(body, partial(Shipment, service.memory, body))
             answer = await service.record_async(caller, run, run.count, ())
             if reason := _CONFLICTS.get(answer["outcome"]):
                 raise ConflictError(reason, **answer)
             return answer
         key = headers.get(b"idempotency-key", b"").decode("latin-1")
         batch = await self._prepared(
-            body, lambda: DecisionBatch(service.memory, parse_json(body), key)
+            body, lambda pause: DecisionBatch(service.memory, parse_json(body), key, pause)
         )
         return await service.record_async(caller, batch, batch.count, batch.retry_keys(caller))
 
-    async def _prepared(self, body: bytes, make: Callable[[], T]) -> T:
-        return make() if len(body) <= _PARSED_INLINE else await self._service.prepare(make)
+    async def _prepared(self, body: bytes, make: Callable[[Pause], T]) -> T:
+        return make(no_pause) if len(body) <= _PARSED_INLINE else await self._service.prepare(make)
 
     async def _authenticate(self, scope: Scope, header: bytes | None, was: Caller | None) -> Caller:
         until = time.monotonic() + _SECONDS_REMEMBERED

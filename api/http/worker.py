@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import signal
+import sys
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, closing
 from pathlib import Path
@@ -54,6 +55,8 @@ def worker() -> ASGIApp:
     # Requests make many objects and few cycles, and the collector's defaults suit the opposite.
     gc.freeze()
     gc.set_threshold(200_000)
+    # A commit gives up the interpreter at each statement, and by default waits 5 ms to get it back.
+    sys.setswitchinterval(0.0003)
     return door
 
 

@@ -77,3 +77,29 @@ def test_the_loop_runs_on_while_someone_else_has_the_lock(lite, holder):
     answer, thread = asyncio.run(meanwhile())
     assert (answer["seq"], lite.size) == (size, size + 1)
     assert thread is not threading.current_thread()
+
+
+def test_a_long_check_goes_on_while_a_commit_waits_for_the_lock_and_pauses_while_it_works(ledger):
+    is_working, may_end = threading.Event(), threading.Event()
+
+    def work(_):
+        is_working.set()
+        may_end.wait(60)
+
+    def check():
+        return asyncio.create_task(ledger.service.prepare(lambda pause: pause()))
+
+    async def meanwhile():
+        with other.service.database.write():
+            committed = asyncio.create_task(asyncio.to_thread(ledger.service.run, ADMIN, work))
+            await asyncio.sleep(0.1)
+            await asyncio.wait_for(check(), 10)
+            assert not is_working.is_set()
+        await asyncio.to_thread(is_working.wait, 60)
+        _, paused = await asyncio.wait([check()], timeout=0.1)
+        may_end.set()
+        await asyncio.gather(committed, *paused)
+        return len(paused)
+
+    with closing(ledger.another_process()) as other:
+        assert asyncio.run(meanwhile()) == 1

@@ -62,6 +62,18 @@ def test_routine_lines_are_cast_and_projected_as_a_rebuild_has_them(lite, host):
     assert rebuild.check(lite.service.database)["equal"]
 
 
+def test_a_long_run_is_recorded_alike_across_its_lots(lite, host):
+    for at in range(600):
+        if at in (255, 512):
+            host.log({"event": "heartbeat", "ts": "now"})
+        else:
+            decide(host, share=at % 7 > 0, confidence=1.5 if at == 256 else 0.99)
+    first = lite.size + 1
+    assert both_ways(lite, host)[1] == 597
+    assert [found["seq"] for found in host.ship().json()["findings"]] == [first + 256]
+    assert rebuild.check(lite.service.database)["equal"]
+
+
 @pytest.mark.parametrize(
     ("change", "code"),
     [
