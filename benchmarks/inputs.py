@@ -60,7 +60,8 @@ def shipments(ledger: Ledger, case: Case, decisions: int) -> dict[str, list[byte
 
 def served(ledger: Ledger, case: Case, decisions: int) -> Figures:
     model, chains = case.models[0], shipments(ledger, case, decisions)
-    pool, host = workload.submissions(10_000, model), ledger.token("host", workload.HOST)
+    pool, hosts = workload.submissions(30_000, model), len(chains)
+    singles = [posts("/v1/decisions", one, pool[at::hosts], 1) for at, one in enumerate(chains)]
     with Server(ledger.folder.path) as server, server.client(ledger.token("admin")) as client:
         before = bytes_in(ledger.service.database)
         shipped = ship([server.port], list(chains), list(chains.values()), case.run_lines)
@@ -70,7 +71,7 @@ def served(ledger: Ledger, case: Case, decisions: int) -> Figures:
         asked = client.post("/v1/backtests", json={"policy": model.policy}).raise_for_status()
         client.get(f"/v1/backtests/{asked.json()['seq']}", timeout=600).raise_for_status()
         figures["Backtested a second"] = decisions / (time.perf_counter() - start)
-        load = drive(server.port, posts("/v1/decisions", host, pool, 1), 64, 2)
+        load = drive(server.port, map(next, cycle(singles)), 64, 3)
         figures["Single appends a second, 64 at once"] = load.per_second
         digest, last = passport_sha256(model.passport), size_of(server) - 1
         for name, path in {
