@@ -165,7 +165,7 @@ def test_a_change_to_any_byte_of_a_body_is_answered_as_a_full_reading_would(post
 
 
 def test_a_key_is_used_once_within_a_round_and_across_rounds(poster):
-    one, other = submission(), submission()
+    one, other = submission(note="one"), submission(note="other")
     first, again, clash = poster.send(Post(one, "k"), Post(one, "k"), Post(other, "k"))
     assert (again["seq"], again["new"], clash.problem()["status"]) == (first["seq"], False, 409)
     (pooled,) = poster.send(Post(other, "pooled"))
