@@ -5,10 +5,8 @@ fraction of doing so for each. Any request that is not routine is a `DecisionBat
 """
 
 import asyncio
-from binascii import hexlify
 from collections.abc import Iterator, Sequence
 from functools import partial
-from hashlib import sha256
 from itertools import cycle
 from operator import attrgetter
 from typing import Any, Protocol
@@ -23,6 +21,7 @@ from medledger.service.core import Service
 from medledger.service.decisions import DecisionBatch, envelope_in, is_key
 from medledger.service.review import Memory, Reviewed
 from medledger.service.writer import Recorded, Writer
+from medledger.standards.moulds import attachments_of
 
 _ENOUGH = 256  # requests that are worth a commit, however many more are coming
 _MOST_HELD = 1024  # beyond these, they go to the sequencer, whose queue has a limit
@@ -157,7 +156,7 @@ def _stretches(
         texts = canonical_each(envelopes)
     else:
         texts, envelopes = map(list, zip(*map(_envelope, envelopes), strict=True))
-    attachments = [hexlify(sha256(text).digest()) if text else b"" for text in texts]
+    attachments = attachments_of(texts)
     known = memory.known
     tokens = list(map(_token_of, posts))
     columns = keys, canonical_each(items), attachments, envelopes, tokens

@@ -8,6 +8,7 @@ from hashlib import sha256
 from itertools import groupby
 from typing import Any, TypeAlias
 
+from medledger.ledger.cores import in_lots
 from medledger.ledger.events import Drafts
 from medledger.ledger.proofs.tiles import TILE_WIDTH
 from medledger.schemas.canonical import Document, canonical_each, canonical_json, parse_each
@@ -25,6 +26,7 @@ from medledger.standards.line_findings import (
     follows,
     reported_in,
 )
+from medledger.standards.moulds import attachments_of
 
 _DECISION = LINES["decision"]
 
@@ -43,14 +45,14 @@ class Lines:
 
     def events(self, pause: Pause = no_pause) -> Events:
         """One event for each line, in order. They are made a stored chunk's worth at a time."""
-        for start in range(0, len(self._links), TILE_WIDTH):
+        for lot in in_lots(range(len(self._links)), TILE_WIDTH):
             pause()
-            yield from self._lot(slice(start, start + TILE_WIDTH))
+            yield from self._lot(slice(lot.start, lot.stop))
 
     def _lot(self, lot: slice) -> Events:
         run, known = self._run, self._memory.known
         envelopes = run.envelopes[lot]
-        self._attachments[lot] = [hexlify(sha256(e).digest()) if e else b"" for e in envelopes]
+        self._attachments[lot] = attachments_of(envelopes)
         parsed = parse_each(envelopes, MAX_DOCUMENT_BYTES)
         self._parsed[lot] = [one if INFERENCE_ENVELOPE.accepts(one) else None for one in parsed]
         each: Any = run.positions, run.lines, self._links, self._attachments, self._parsed

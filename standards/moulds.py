@@ -9,6 +9,7 @@ A decision that is posted alone is written as a line too, with its `retry` where
 """
 
 import re
+from binascii import hexlify
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
@@ -197,6 +198,11 @@ class Moulds:
                 )
             else:
                 yield _UNFILLED
+
+
+def attachments_of(envelopes: Sequence[bytes]) -> list[bytes]:
+    """Each one's hash in hex, as `Moulds.cast` takes them."""
+    return [hexlify(sha256(one).digest()) if one else b"" for one in envelopes]
 
 
 def _line_of(payload: Document) -> tuple[bytes, bytes]:
